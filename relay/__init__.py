@@ -1,0 +1,1 @@
+"""A streaming backend-for-frontend for agent services."""
