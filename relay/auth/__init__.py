@@ -1,0 +1,1 @@
+"""Who is calling, and the token that tells the upstream."""

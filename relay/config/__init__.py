@@ -1,0 +1,1 @@
+"""Settings: their shapes, and how they are loaded."""

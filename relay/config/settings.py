@@ -1,0 +1,243 @@
+"""Every setting, and the rules that span several."""
+
+import ssl
+from importlib.util import find_spec
+from ipaddress import ip_network
+from typing import Annotated, NamedTuple, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from relay.config.auth import AuthSettings, ServiceTokenSettings
+from relay.config.base import (
+    Count,
+    FileContent,
+    HttpToken,
+    HttpUrl,
+    PemFile,
+    Seconds,
+    SecondsOrZero,
+    Section,
+    Size,
+    Text,
+)
+
+OWN_PREFIX = "/_relay/"
+MIB = 2**20
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def _address(text: object) -> Address:
+    host, _, port = str(text).rpartition(":")
+    if not host or not port.isdecimal() or int(port) > 65535:
+        raise ValueError('must be "HOST:PORT", such as "127.0.0.1:8080" or "0.0.0.0:8080"')
+    return Address(host.strip("[]"), int(port))
+
+
+def _network(text: str) -> str:
+    try:
+        return str(ip_network(text, strict=False))
+    except ValueError:
+        raise ValueError('must be an IP address or a range, such as "10.0.0.0/8"') from None
+
+
+def _origin(url: str) -> str:
+    """As a browser writes it: lower case, with no default port and no path."""
+    parts = urlsplit(url.lower())
+    if parts.path.strip("/") or parts.query or parts.fragment or "*" in url:
+        raise ValueError("must be one origin with no path, such as https://app.example.com")
+    default_port = ":443" if parts.scheme == "https" else ":80"
+    return f"{parts.scheme}://{parts.netloc.removesuffix(default_port)}"
+
+
+def _path(path: str) -> str:
+    plain = path.isascii() and path.isprintable() and not set(path) & set(" ?#%\\;*")
+    if not path.startswith("/") or not plain or "//" in path or {".", ".."} & set(path.split("/")):
+        raise ValueError('must be a plain path that starts with a slash, such as "/bff/"')
+    if f"{path}/".startswith(OWN_PREFIX):
+        raise ValueError(f"{OWN_PREFIX} is the relay's own; choose another path")
+    return path
+
+
+def _base_url(url: str) -> str:
+    if "?" in url or "#" in url:
+        raise ValueError("must not have a query or a fragment")
+    return url
+
+
+ListenAddress = Annotated[Address, PlainValidator(_address), PlainSerializer(str)]
+Origin = Annotated[HttpUrl, AfterValidator(_origin)]
+UrlPath = Annotated[str, AfterValidator(_path)]
+Upstreams = Annotated[
+    list[Annotated[HttpUrl, AfterValidator(_base_url)]],
+    Field(min_length=1),
+    BeforeValidator(lambda urls: [urls] if isinstance(urls, str) else urls),
+    PlainSerializer(lambda urls: urls[0] if len(urls) == 1 else urls),
+]
+
+
+class ServerSettings(Section):
+    listen: ListenAddress = Address("127.0.0.1", 8080)
+    admin_listen: ListenAddress | None = None
+    public_url: Origin | None = None
+    workers: Annotated[Count, Field(le=256)] = 1
+    drain_timeout: SecondsOrZero = 25
+    header_timeout: Seconds = 20
+    max_streams: Count = 10_000
+    trusted_proxies: list[Annotated[str, AfterValidator(_network)]] = []
+    allowed_origins: list[Origin] = []
+    otlp_url: HttpUrl | None = None
+
+
+class RouteSettings(Section):
+    prefix: UrlPath
+    upstream: Upstreams
+    audience: Text | None = None
+    ca_file: PemFile | None = None
+    public: bool = False
+    require_scopes: list[Text] = []
+    require_roles: list[Text] = []
+    forward_cookies: list[HttpToken] = []
+    strip_headers: list[HttpToken] = []
+    connect_timeout: Seconds = 5
+    first_byte_timeout: Seconds = 300
+    idle_timeout: Seconds = 600
+    client_stall_timeout: Seconds = 60
+    max_body: Size = ByteSize(32 * MIB)
+    heartbeat: Seconds | None = None
+    resume: bool = False
+    resume_grace: SecondsOrZero = 60
+    resume_retention: SecondsOrZero = 120
+    chat_paths: list[UrlPath] = []
+
+    @field_validator("ca_file")
+    @classmethod
+    def _holds_certificates(cls, file: FileContent) -> FileContent:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(
+                cadata=pem_certificates(file)
+            )
+        except (ssl.SSLError, ValueError):
+            raise ValueError(f"{file.path} holds no certificate; name the CA's PEM file") from None
+        return file
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.public and (self.resume or self.require_scopes or self.require_roles):
+            raise ValueError("resume, require_scopes and require_roles need a login; unset public")
+        if self.chat_paths and not self.resume:
+            raise ValueError("chat_paths needs resume = true")
+        if not all(f"{path}/".startswith(f"{self.prefix.rstrip('/')}/") for path in self.chat_paths):
+            raise ValueError(f"each of chat_paths must start with the prefix, {self.prefix}")
+        if self.ca_file and not any(url.lower().startswith("https:") for url in self.upstream):
+            raise ValueError("ca_file has no effect without TLS; make the upstream https")
+        return self
+
+
+def pem_certificates(file: FileContent) -> str:
+    # Bundles carry comments in any script, and OpenSSL's loader takes only ASCII.
+    return file.content.decode("ascii", "ignore")
+
+
+class LimitSettings(Section):
+    streams_per_tenant: Count | None = None
+    streams_per_user: Count | None = None
+    requests_per_minute: Count | None = None
+
+    @property
+    def any(self) -> bool:
+        return bool(self.streams_per_tenant or self.streams_per_user or self.requests_per_minute)
+
+
+class StoreSettings(Section):
+    url: SecretStr | None = None
+    cluster: bool = False
+    max_stream_log: Size = ByteSize(16 * MIB)
+    max_total_log: Size = ByteSize(256 * MIB)
+
+    @field_validator("url")
+    @classmethod
+    def _names_redis(cls, url: SecretStr) -> SecretStr:
+        if not url.get_secret_value().startswith(("redis://", "rediss://", "unix://")):
+            raise ValueError("must start with redis://, rediss:// (TLS) or unix://, for Valkey too")
+        return url
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="RELAY_",
+        env_nested_delimiter="__",
+        extra="forbid",
+        frozen=True,
+        hide_input_in_errors=True,
+    )
+
+    server: ServerSettings = ServerSettings()
+    auth: AuthSettings
+    service_token: ServiceTokenSettings
+    routes: dict[Annotated[str, Field(pattern=r"^[\w.-]{1,64}$")], RouteSettings] = {}
+    limits: LimitSettings = LimitSettings()
+    store: StoreSettings = StoreSettings()
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+    @model_validator(mode="after")
+    def _prefixes_differ(self) -> Self:
+        owners: dict[str, str] = {}
+        for name, route in self.routes.items():
+            owner = owners.setdefault(route.prefix.rstrip("/"), name)
+            if owner != name:
+                raise ValueError(f"routes.{name}.prefix: routes.{owner} has it too; change one")
+        return self
+
+    @model_validator(mode="after")
+    def _extras_installed(self) -> Self:
+        if self.store.url and not find_spec("redis"):
+            raise ValueError("store.url: needs the redis extra; install the relay with [redis]")
+        if self.server.otlp_url and not find_spec("opentelemetry"):
+            raise ValueError("server.otlp_url: needs the otel extra; install the relay with [otel]")
+        return self
+
+    @model_validator(mode="after")
+    def _oidc_knows_its_address(self) -> Self:
+        if self.auth.oidc and not self.server.public_url:
+            raise ValueError("server.public_url: auth.oidc needs it; set what the browser sees")
+        return self
+
+    @model_validator(mode="after")
+    def _workers_share_state(self) -> Self:
+        stateful = [f"routes.{name}.resume" for name, route in self.routes.items() if route.resume]
+        stateful += ["limits"] * self.limits.any + ["auth.oidc"] * bool(self.auth.oidc)
+        if stateful and self.server.workers > 1 and not self.store.url:
+            raise ValueError(
+                f"server.workers: each worker would keep its own state for {', '.join(stateful)}; "
+                "set store.url to a Redis, or workers = 1"
+            )
+        return self
