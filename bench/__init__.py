@@ -1,0 +1,1 @@
+"""The side-by-side benchmark (`python -m bench`) and the soak test (`python -m bench.soak`)."""

@@ -1,0 +1,110 @@
+"""Measure the relay beside whichever of nginx, HAProxy, Caddy and oauth2-proxy are on PATH.
+
+The proxy has one core and the load another. The relay checks RS256 tokens, mints service tokens,
+logs and keeps metrics; oauth2-proxy checks the same tokens and logs; the others do none of that.
+Every trial starts a new proxy. Figures are medians of interleaved rounds.
+The exit status is 1 if a trial failed, whatever the targets.
+"""
+
+import argparse
+import gc
+import os
+import platform
+import re
+import sys
+import tempfile
+from http.client import HTTPException
+from pathlib import Path
+
+from bench import chart, report
+from bench.logins import identity_provider
+from bench.processes import Failed, pinned, raise_file_limit
+from bench.proxies import Lab, installed_versions
+from bench.results import Result, Results, judge
+from bench.rows import ROWS, Row
+
+CHART = Path("docs/performance.svg")
+
+
+def rows_named(prefix: str) -> list[Row]:
+    if rows := [row for row in ROWS if row.name.startswith(prefix)]:
+        return rows
+    raise argparse.ArgumentTypeError(f"no row starts with {prefix!r}; --help lists them")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "python -m bench",
+        description=__doc__,
+        epilog="rows:\n" + "\n".join(f"  {row.name:20}{row.title}" for row in ROWS),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("rows", nargs="*", type=rows_named, help="names, or their beginnings")
+    parser.add_argument("--rounds", type=int, default=3, help="default: 3")
+    parser.add_argument("--seconds", type=float, default=2, help="of each trial; default: 2")
+    parser.add_argument("--json", action="store_true", help="print every round's figures as JSON")
+    parser.add_argument("--chart", type=Path, help=f"SVG to write; default with all rows: {CHART}")
+    options = parser.parse_args()
+    if options.rounds < 1 or not options.seconds > 0:
+        parser.error("--rounds and --seconds must be more than 0")
+    if options.chart and not options.chart.parent.is_dir():
+        parser.error(f"--chart: there is no folder {options.chart.parent}")
+    if sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2:
+        parser.error("the benchmark needs Linux and two cores")
+    return options
+
+
+def measure(rows: list[Row], lab: Lab, rounds: int) -> Results:
+    # Rows share trials. Those with the same load run next to each other, so drift hits them alike.
+    trials = sorted(
+        dict.fromkeys(trial for row in rows for trial in row.trials), key=lambda t: str(t.workload)
+    )
+    results = {trial: Result(missing_program=trial.setup.missing_program()) for trial in trials}
+    for number in range(1, rounds + 1):
+        for trial in trials if number % 2 else reversed(trials):
+            if results[trial].missing_program:
+                continue
+            print(f"round {number}/{rounds}: {trial.setup} ({trial.workload})", file=sys.stderr)
+            gc.collect()
+            try:
+                results[trial].rounds.append(trial.workload.run(lab, trial.setup))
+            except (Failed, OSError, HTTPException) as error:
+                results[trial].failures.append(str(error))
+    return results
+
+
+def describe_method(options: argparse.Namespace) -> dict[str, str]:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    processor = model[1] if model else platform.machine()
+    return {
+        "machine": f"{processor}, {os.cpu_count()} cores, Linux {platform.release()}",
+        "python": platform.python_version(),
+        "peers": ", ".join(" ".join(peer) for peer in installed_versions().items()) or "none",
+        "medians of": f"{options.rounds} rounds of {options.seconds:g} s",
+    }
+
+
+def main() -> int:
+    options = parse_arguments()
+    rows = [row for row in ROWS if not options.rows or any(row in each for each in options.rows)]
+    method = describe_method(options)
+    cores = sorted(os.sched_getaffinity(0))
+    raise_file_limit()
+    gc.disable()  # a collection would show as the proxy's delay
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        pinned(cores[0]),
+        identity_provider(Path(folder)) as keys,
+    ):
+        results = measure(rows, Lab(Path(folder), keys, cores[1], options.seconds), options.rounds)
+
+    render = report.as_json if options.json else report.as_text
+    print(render(method, [judge(row, results) for row in rows], results))
+    if path := options.chart or (not options.rows and CHART):
+        path.write_text(chart.draw(rows, results))
+        print(f"Chart: {path}", file=sys.stderr)
+    return any(result.failures for result in results.values())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

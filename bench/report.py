@@ -1,0 +1,61 @@
+"""The results as text (a Markdown table, ready for the docs) and as JSON."""
+
+import json
+
+from bench.results import UNITS, Results, Verdict, with_unit
+
+HEADINGS = ["Row", "Work", "Relay", "Against", "Ratio", "Target", "Result"]
+
+
+def as_text(method: dict[str, str], verdicts: list[Verdict], results: Results) -> str:
+    cells = [HEADINGS, *(_cells(verdict) for verdict in verdicts)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    table = [f"| {' | '.join(map(str.ljust, line, widths))} |" for line in cells]
+    problems = [
+        f"- {trial.setup} ({trial.workload}): {problem[1]}"
+        for trial, result in results.items()
+        if (problem := result.problem)
+    ]
+    facts = [f"- {name}: {value}" for name, value in method.items()]
+    return "\n\n".join("\n".join(part) for part in (facts, table, problems) if part)
+
+
+def _cells(verdict: Verdict) -> list[str]:
+    row = verdict.row
+    unit = "times" if row.baseline else UNITS[row.figure]
+    target = f"≤ {row.at_most:g} {unit}" if row.at_most else ""
+    target += f"≥ {row.at_least:g} {unit}" if row.at_least else ""
+    against = ""
+    if row.baseline and verdict.baseline is not None:
+        against = f"{row.baseline.setup.program} {with_unit(verdict.baseline, row.figure)}"
+    relay = "" if verdict.relay is None else with_unit(verdict.relay, row.figure)
+    ratio = "" if verdict.ratio is None else f"{verdict.ratio:.2f}"
+    return [row.name, row.title, relay, against, ratio, target, verdict.word]
+
+
+def as_json(method: dict[str, str], verdicts: list[Verdict], results: Results) -> str:
+    rows = [
+        {
+            "name": verdict.row.name,
+            "figure": verdict.row.figure,
+            "relay": verdict.relay,
+            "baseline": verdict.baseline,
+            "ratio": verdict.ratio,
+            "at_most": verdict.row.at_most,
+            "at_least": verdict.row.at_least,
+            "result": verdict.word,
+        }
+        for verdict in verdicts
+    ]
+    trials = [
+        {
+            "proxy": str(trial.setup),
+            "load": str(trial.workload),
+            "medians": result.medians,
+            "rounds": result.rounds,
+            "problem": result.problem and result.problem[1],
+        }
+        for trial, result in results.items()
+    ]
+    return json.dumps({"method": method, "rows": rows, "trials": trials}, indent=2)

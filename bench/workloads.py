@@ -1,0 +1,220 @@
+"""The loads. Each starts a new proxy, warms it up, and returns its figures by name."""
+
+import subprocess
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from http.client import HTTPConnection
+from itertools import cycle
+from time import perf_counter, sleep
+from typing import Literal, Protocol
+
+from bench.logins import credentials
+from bench.processes import (
+    HOST,
+    Failed,
+    QuietHandler,
+    Server,
+    free_port,
+    pinned,
+    running_redis,
+    serving,
+)
+from bench.proxies import RELAY, Lab, Setup, running_proxy
+from bench.traffic import PATIENCE_SECONDS, Followed, Reader, Repeater, Traffic, start_request
+
+Figures = dict[str, float]
+
+USERS = 500
+WARM_UP_SECONDS = 0.5
+WARM_UP_STARTS = 1000
+MIB = 1 << 20
+
+
+class Workload(Protocol):
+    def run(self, lab: Lab, setup: Setup) -> Figures: ...
+
+
+@contextmanager
+def _cpu(figures: Figures, name: str, server: Server, done: list[float]) -> Iterator[None]:
+    """Record the server's CPU time for each item that the block puts in `done`."""
+    done.clear()
+    before = server.cpu_seconds()
+    yield
+    if not done:
+        raise Failed("nothing arrived")
+    figures[name] = (server.cpu_seconds() - before) * 1e6 / len(done)
+
+
+def _p99_ms(delays: list[float]) -> float:
+    return sorted(delays)[len(delays) * 99 // 100] * 1000
+
+
+@dataclass(frozen=True)
+class Frames:
+    """Open streams, each with a steady rate of frames."""
+
+    streams: int
+    rate: int
+    size: int = 100
+    length: int = 0  # frames that each stream has carried before the measurement
+    followed: bool = False  # timed at a follower on a second replica
+
+    def __str__(self) -> str:
+        length = f", after {self.length} frames" if self.length else ""
+        kind = "followers" if self.followed else "streams"
+        return f"{self.streams} {kind}, {self.rate}/s, {self.size} B{length}"
+
+    def run(self, lab: Lab, setup: Setup) -> Figures:
+        with ExitStack() as stack:
+            tls = lab.keys.server_tls if setup.tls else None
+            traffic = stack.enter_context(closing(Traffic(self.size, tls)))
+            store, servers = free_port(), {}
+            if setup.redis:
+                redis = running_redis(lab.folder, store, lab.core)
+                servers["redis_cpu_us"] = stack.enter_context(redis)
+            proxy, *replicas = [
+                stack.enter_context(running_proxy(lab, setup, traffic.port, store))
+                for _ in range(2 if self.followed else 1)
+            ]
+            servers["cpu_us"] = proxy
+            users = credentials(setup.login, USERS, lab.keys, proxy.port)
+
+            def open_stream(stream: int) -> object:
+                user = users[stream % USERS]
+                if replicas:
+                    return Followed(traffic, proxy.port, replicas[0].port, user, stream)
+                return Reader(traffic, proxy.port, start_request(user, stream), stream)
+
+            idle_kib = proxy.resident_kib()
+            traffic.open_streams(self.streams, open_stream)
+            traffic.lengthen(self.length)
+            figures = self._measure(traffic, servers, lab.seconds)
+            return figures | {"kib_per_stream": (proxy.resident_kib() - idle_kib) / self.streams}
+
+    def _measure(self, traffic: Traffic, servers: dict[str, Server], seconds: float) -> Figures:
+        figures: Figures = {}
+        rate = self.streams * self.rate
+        traffic.pace(rate, WARM_UP_SECONDS)
+        traffic.settle()
+        warm_kib = servers["cpu_us"].resident_kib()
+        with ExitStack() as meters:
+            for name, server in servers.items():
+                meters.enter_context(_cpu(figures, name, server, traffic.delays))
+            sent = traffic.pace(rate, seconds)
+            traffic.settle()
+        return figures | {
+            "p99_ms": _p99_ms(traffic.delays),
+            "growth_mib": (servers["cpu_us"].resident_kib() - warm_kib) / 1024,
+            "load_sent": sent / (rate * seconds),
+        }
+
+
+@dataclass(frozen=True)
+class Starts:
+    """Keep-alive clients that each repeat a request, which is answered with one frame."""
+
+    users: int = USERS
+    repeat: bool = True  # or else each user asks once, and the trial ends with the last
+    clients: int = 32
+
+    def __str__(self) -> str:
+        return f"starts, {self.users} users" + ("" if self.repeat else ", once each")
+
+    def run(self, lab: Lab, setup: Setup) -> Figures:
+        figures: Figures = {}
+        with (
+            closing(Traffic(100, one_frame=True)) as traffic,
+            running_proxy(lab, setup, traffic.port) as proxy,
+        ):
+            users = credentials(setup.login, self.users, lab.keys, proxy.port)
+            requests = [start_request(user) for user in users]
+            turns = cycle(requests) if self.repeat else iter(requests)
+            for _ in range(self.clients):
+                Repeater(traffic, proxy.port, turns)
+            done = traffic.delays
+            warm_up = max(WARM_UP_STARTS, self.users if self.repeat else 0)
+            traffic.run_until(lambda: len(done) >= warm_up)
+            left = float("inf") if self.repeat else self.users - len(done)
+            with _cpu(figures, "cpu_us", proxy, done):
+                end = perf_counter() + lab.seconds
+                traffic.run_until(lambda: perf_counter() > end or len(done) == left, lab.seconds)
+        # What a whole core would manage, so that the generator's own speed is not the limit.
+        return figures | {"starts_per_s": 1e6 / figures["cpu_us"], "p99_ms": _p99_ms(done)}
+
+
+class _BulkUpstream(QuietHandler):
+    def do_POST(self) -> None:
+        """Read the upload, and answer with as many MiB as the path says."""
+        for _ in range(int(self.headers["Content-Length"]) // MIB):
+            self.rfile.read(MIB)
+        mib = int(self.path.rpartition("/")[2])
+        self.send_response(200)
+        self.send_header("Content-Length", str(mib * MIB))
+        self.end_headers()
+        self.wfile.writelines([bytes(MIB)] * mib)
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """Large bodies, one at a time, at full speed."""
+
+    up_mib: int = 0
+    down_mib: int = 0
+    times: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.up_mib} MiB up, {self.down_mib} MiB down"
+
+    def run(self, lab: Lab, setup: Setup) -> Figures:
+        headers = {"Authorization": f"Bearer {lab.keys.token(0)}"}
+        with (
+            serving(_BulkUpstream) as upstream,
+            running_proxy(lab, setup, upstream) as proxy,
+            closing(HTTPConnection(HOST, proxy.port, timeout=PATIENCE_SECONDS)) as client,
+        ):
+
+            def exchange(up_mib: int, down_mib: int) -> None:
+                client.request("POST", f"/api/{down_mib}", bytes(up_mib * MIB), headers)
+                response = client.getresponse()
+                received = sum(len(part) for part in iter(lambda: response.read(MIB), b""))
+                if (response.status, received) != (200, down_mib * MIB):
+                    raise Failed(f"a request got status {response.status} and {received} bytes")
+
+            exchange(0, 0)
+            cpu, kib = proxy.cpu_seconds(), proxy.resident_kib()
+            for _ in range(self.times):
+                exchange(self.up_mib, self.down_mib)
+            return {
+                "cpu_ms": (proxy.cpu_seconds() - cpu) * 1000 / self.times,
+                "growth_mib": (proxy.peak_kib() - kib) / 1024,
+            }
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Time on the clock from starting the program."""
+
+    until: Literal["help", "ready"]
+
+    def __str__(self) -> str:
+        return f"launch until {self.until}"
+
+    def run(self, lab: Lab, setup: Setup) -> Figures:
+        start = perf_counter()
+        if self.until == "help":
+            with pinned(lab.core):
+                subprocess.run([RELAY, "--help"], check=True, capture_output=True)
+            return {"seconds": perf_counter() - start}
+        with running_proxy(lab, setup, free_port()) as proxy:
+            while not _is_ready(proxy.port):
+                if perf_counter() > start + PATIENCE_SECONDS:
+                    raise Failed("the relay did not become ready")
+                sleep(0.002)
+            return {"seconds": perf_counter() - start}
+
+
+def _is_ready(port: int) -> bool:
+    with closing(HTTPConnection(HOST, port, timeout=PATIENCE_SECONDS)) as client:
+        client.request("GET", "/_relay/readyz")
+        return client.getresponse().status == 200
