@@ -31,7 +31,10 @@ class CondaPackage:
 CONDA_PACKAGES = {
     # The package's bin/nginx is a wrapper that does not work through a link.
     "nginx": CondaPackage("nginx", (1, 22), "-v", ("sbin/nginx",)),
-    "redis-server": CondaPackage("redis-server", (7, 0), "--version", ("bin/redis-server",)),
+    "redis-server": CondaPackage(
+        "redis-server", (7, 0), "--version", ("bin/redis-server", "bin/redis-cli")
+    ),
+    "curl": CondaPackage("curl", (7, 76), "--version", ("bin/curl",)),
     "node": CondaPackage("nodejs", (22, 12), "--version", ("bin/node", "bin/npm", "bin/npx")),
     "docker-compose": CondaPackage("docker-compose", (2, 24), "version", ("bin/docker-compose",)),
 }
@@ -42,7 +45,9 @@ def is_on_path(program: str, package: CondaPackage) -> bool:
         return False
     answer = subprocess.run([program, package.version_flag], capture_output=True, text=True)
     version = re.search(r"(\d+)\.(\d+)", answer.stdout + answer.stderr)
-    return version is not None and (int(version[1]), int(version[2])) >= package.oldest
+    if not version:  # conda-forge's docker-compose calls itself "dev"
+        return answer.returncode == 0
+    return (int(version[1]), int(version[2])) >= package.oldest
 
 
 async def install_from_conda_forge(package: CondaPackage) -> None:
