@@ -1,0 +1,132 @@
+"""Every configured way to log in, behind one question: who sent this request?"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from typing import Protocol
+
+from aiohttp import web
+
+from relay.auth.claims import ClaimRules, Login
+from relay.auth.cookies import read_cookie
+from relay.auth.jwt_login import JwtLogin
+from relay.auth.key_cache import KeyCache, KeySource
+from relay.auth.origins import SAFE_METHODS, OriginCheck
+from relay.auth.refusals import no_login
+from relay.auth.tokens import FixedKey, Key, bearer_token
+from relay.config.auth import ProviderSettings, SessionSettings
+from relay.config.settings import RouteSettings, Settings
+from relay.errors import Failure
+from relay.model import Identity, Reply
+from relay.store.values import Values
+from relay.telemetry.log import log
+
+
+class CookieLogin(Protocol):
+    def cached(self, credential: str) -> Login | None: ...
+
+    async def check(self, credential: str) -> Login: ...
+
+
+class Logins:
+    def __init__(
+        self, settings: Settings, values: Values, previous: "Logins | None" = None
+    ) -> None:
+        self.paths: dict[bytes, Callable[[web.BaseRequest], Awaitable[Reply]]] = {}
+        self._origins = OriginCheck(settings.server)
+        self._bearer: JwtLogin | None = None
+        self._cookies: list[tuple[str, CookieLogin]] = []
+        self._key_caches: list[KeyCache] = []
+        self._closing = AsyncExitStack()
+        auth = settings.auth
+        if auth.jwt:
+            fixed = auth.jwt.fixed_key()
+            keys = (
+                FixedKey(Key(*fixed))
+                if fixed
+                else self._watch_keys(auth.jwt, auth.jwt.jwks_url, previous)
+            )
+            self._bearer = JwtLogin(auth.jwt, _claim_rules(auth.jwt, settings), keys)
+            if auth.jwt.cookie:
+                self._cookies.append((auth.jwt.cookie, self._bearer))
+
+    async def identify(self, request: web.BaseRequest) -> Identity:
+        """A bearer token decides alone. Without one, the first cookie that holds a login does."""
+        login = None
+        if (bearer := self._bearer) and (authorization := request.headers.get("Authorization")):
+            login = bearer.cached(authorization)
+            if not login and (token := bearer_token(authorization)) is not None:
+                login = await bearer.check(authorization, token)
+        if not login:
+            login = await self._cookie_login(request)
+        if login.tenants:
+            return login.choose(request.headers.getall("X-Tenant-Id", ()))
+        return login.identity
+
+    async def close(self) -> None:
+        await self._closing.aclose()
+
+    async def _cookie_login(self, request: web.BaseRequest) -> Login:
+        refusal = None
+        for name, way in self._cookies:
+            if not (cookie := read_cookie(request, name)):
+                continue
+            if request.method not in SAFE_METHODS:
+                self._origins.require_own(request)
+            try:
+                return way.cached(cookie) or await way.check(cookie)
+            except Failure as failure:
+                # A stale cookie of one kind must not hide a good one of another.
+                if failure.status != 401:
+                    raise
+                refusal = failure
+        raise refusal or no_login("the request has no bearer token or login cookie that is in use")
+
+    def _watch_keys(
+        self, provider: ProviderSettings, jwks_url: str | None, previous: "Logins | None"
+    ) -> KeyCache:
+        source = KeySource(
+            provider.issuer,
+            jwks_url,
+            provider.jwks_refresh,
+            provider.jwks_max_age,
+            provider.timeout,
+        )
+        keys = KeyCache(source, lambda cause: log.warning("keys_unavailable", cause=cause))
+        for earlier in previous._key_caches if previous else ():
+            keys.inherit(earlier)
+        self._key_caches.append(keys)
+        self._closing.callback(asyncio.create_task(keys.keep_fresh()).cancel)
+        return keys
+
+
+def _claim_rules(login: ProviderSettings | SessionSettings, settings: Settings) -> ClaimRules:
+    if isinstance(login, SessionSettings):
+        user, tenant, copied = login.user_field, login.tenant_field, login.copy_fields
+        scopes, roles = login.scope_fields, login.role_fields
+    else:
+        user, tenant, copied = login.user_claim, login.tenant_claim, login.copy_claims
+        scopes, roles = login.scope_claims, login.role_claims
+    # Scopes and roles take time to read and room to keep, so only if a route asks for them.
+    routes = settings.routes.values()
+    return ClaimRules(
+        user,
+        tenant,
+        login.tenant,
+        scopes if any(route.require_scopes for route in routes) else (),
+        roles if any(route.require_roles for route in routes) else (),
+        copied,
+    )
+
+
+def authorize(identity: Identity, route: RouteSettings) -> None:
+    """The user needs every scope and every role that the route lists."""
+    if not identity.scopes.issuperset(route.require_scopes):
+        missing = " ".join(name for name in route.require_scopes if name not in identity.scopes)
+        challenge = (b"WWW-Authenticate", b'Bearer realm="relay", error="insufficient_scope"')
+        detail = "The login lacks a scope that this path needs."
+        raise Failure("forbidden", detail, cause=f"missing scope: {missing}", fields=[challenge])
+    if not identity.roles.issuperset(route.require_roles):
+        missing = ", ".join(name for name in route.require_roles if name not in identity.roles)
+        detail = "The login lacks a role that this path needs."
+        raise Failure("forbidden", detail, cause=f"missing role: {missing}")

@@ -1,0 +1,183 @@
+"""The settings of each way to log in, and of the service token."""
+
+from typing import Annotated, Self
+
+from jwt import InvalidKeyError, get_algorithm_by_name
+from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
+
+from relay.config.base import (
+    FileContent,
+    HttpToken,
+    HttpUrl,
+    PemFile,
+    Seconds,
+    SecondsOrZero,
+    Section,
+    Text,
+)
+from relay.config.keys import PublicKey, algorithms_for, load_private_key, load_public_key
+
+LOGIN_COOKIE = "__Host-relay"
+_SERVICE_CLAIMS = {"iss", "aud", "sub", "tenant_id", "idp", "iat", "exp", "nbf", "jti"}
+_FLOW_PARAMETERS = {
+    *("client_id", "redirect_uri", "response_type", "response_mode", "scope"),
+    *("state", "nonce", "code_challenge", "code_challenge_method"),
+}
+
+
+def _holds_private_key(file: FileContent) -> FileContent:
+    load_private_key(file.content)
+    return file
+
+
+def _holds_public_key(file: FileContent) -> FileContent:
+    load_public_key(file.content)
+    return file
+
+
+def _not_a_service_claim(name: str) -> str:
+    if name in _SERVICE_CLAIMS:
+        raise ValueError(f"the relay sets {name} in the service token itself; remove it")
+    return name
+
+
+PublicKeyFile = Annotated[PemFile, AfterValidator(_holds_public_key)]
+CopiedNames = list[Annotated[Text, AfterValidator(_not_a_service_claim)]]
+
+
+class LoginSettings(Section):
+    """What every way to log in has."""
+
+    tenant: Text | None = None
+    timeout: Seconds = 5
+
+    @model_validator(mode="after")
+    def _one_source_of_tenant(self) -> Self:
+        if self.tenant and (named := self.model_fields_set & {"tenant_claim", "tenant_field"}):
+            raise ValueError(f"tenant is one fixed tenant for everyone; remove it or {min(named)}")
+        return self
+
+
+class ProviderSettings(LoginSettings):
+    """What the two logins that read a provider's tokens have."""
+
+    issuer: Text
+    user_claim: Text = "sub"
+    tenant_claim: Text = "tenant_id"
+    scope_claims: list[Text] = ["scope", "scp"]
+    role_claims: list[Text] = ["roles", "realm_access.roles", "cognito:groups"]
+    copy_claims: CopiedNames = []
+    leeway: SecondsOrZero = 10
+    jwks_refresh: Seconds = 60
+    jwks_max_age: Seconds = 3600
+
+    @model_validator(mode="after")
+    def _keys_last_until_refreshed(self) -> Self:
+        if self.jwks_max_age <= self.jwks_refresh:
+            raise ValueError("keys would lapse between fetches; raise jwks_max_age")
+        return self
+
+
+class JwtSettings(ProviderSettings):
+    audience: Text | Annotated[list[Text], Field(min_length=1)]
+    public_key_file: PublicKeyFile | None = None
+    secret: SecretStr | None = None
+    jwks_url: HttpUrl | None = None
+    algorithm: Text | None = None
+    cookie: HttpToken | None = None
+
+    @property
+    def audiences(self) -> list[str]:
+        return [self.audience] if isinstance(self.audience, str) else self.audience
+
+    def fixed_key(self) -> tuple[PublicKey | bytes, str] | None:
+        """The key and its algorithm, unless keys come from the provider."""
+        key: PublicKey | bytes
+        if self.secret:
+            key = self.secret.get_secret_value().encode()
+        elif self.public_key_file:
+            key = load_public_key(self.public_key_file.content)
+        else:
+            return None
+        fitting = algorithms_for(key)
+        if self.algorithm and self.algorithm not in fitting:
+            raise ValueError(f"algorithm does not fit the key; use {' or '.join(fitting)}")
+        return key, self.algorithm or fitting[0]
+
+    @field_validator("secret")
+    @classmethod
+    def _strong(cls, secret: SecretStr) -> SecretStr:
+        value = secret.get_secret_value().encode()
+        algorithms_for(value)
+        try:
+            get_algorithm_by_name("HS256").prepare_key(value)
+        except InvalidKeyError:
+            raise ValueError("is a key, not a shared secret; use public_key_file") from None
+        return secret
+
+    @model_validator(mode="after")
+    def _one_source_of_keys(self) -> Self:
+        sources = [
+            name for name in ("public_key_file", "secret", "jwks_url") if getattr(self, name)
+        ]
+        if len(sources) > 1:
+            raise ValueError(f"{' and '.join(sources)} are both sources of keys; keep one")
+        if not sources and not self.issuer.startswith(("https://", "http://")):
+            raise ValueError(
+                "no keys; set public_key_file, secret or jwks_url, or make issuer the provider's URL"
+            )
+        if not self.fixed_key() and self.algorithm:
+            raise ValueError("fetched keys name their own algorithm; remove algorithm")
+        return self
+
+
+class SessionSettings(LoginSettings):
+    url: HttpUrl
+    cookie: HttpToken
+    user_field: Text = "user.id"
+    tenant_field: Text = "user.org"
+    scope_fields: list[Text] = []
+    role_fields: list[Text] = []
+    copy_fields: CopiedNames = []
+    cache_ttl: Annotated[SecondsOrZero, Field(le=300)] = 5
+
+
+class OidcSettings(ProviderSettings):
+    issuer: HttpUrl
+    client_id: Text
+    client_secret: Annotated[SecretStr, Field(min_length=1)]
+    scopes: list[Text] | None = None
+    authorization_params: dict[str, str] = {}
+    lifetime: Seconds = 86_400
+
+    @field_validator("authorization_params")
+    @classmethod
+    def _leave_the_flow_alone(cls, params: dict[str, str]) -> dict[str, str]:
+        if taken := _FLOW_PARAMETERS & params.keys():
+            raise ValueError(f"the relay sets {min(taken)} itself; remove it")
+        return params
+
+
+class AuthSettings(Section):
+    jwt: JwtSettings | None = None
+    session: SessionSettings | None = None
+    oidc: OidcSettings | None = None
+
+    @property
+    def cookie_names(self) -> set[str]:
+        """The cookies that carry a user's JWT or the relay's own login."""
+        names = (self.jwt and self.jwt.cookie, self.oidc and LOGIN_COOKIE)
+        return {name for name in names if name}
+
+    @model_validator(mode="after")
+    def _some_login(self) -> Self:
+        if not (self.jwt or self.session or self.oidc):
+            raise ValueError("no login method; add [auth.jwt], [auth.session] or [auth.oidc]")
+        return self
+
+
+class ServiceTokenSettings(Section):
+    key_file: Annotated[PemFile, AfterValidator(_holds_private_key)]
+    publish_key_files: list[PublicKeyFile] = []
+    issuer: Text = "relay"
+    ttl: Seconds = 60
