@@ -10,11 +10,12 @@ from dataclasses import dataclass
 
 HEADER = "Relay-Probe"
 MAX_SILENCE = 900.0
+FRAME_START = b'data: {"type":"probe",'
 
 # name: (default, least, most). At most 400 KiB, over at most 100 s plus the silence.
 _SETTINGS = {
     "frames": (8, 2, 100),
-    "interval": (0.25, 0, 1),  # seconds before each frame, the first included
+    "interval": (0.2, 0, 1),  # seconds before each frame, the first included
     "size": (128, 128, 4096),  # bytes in each frame
     "silence": (0, 0, MAX_SILENCE),  # further seconds before the last frame
     "cut": (0, 0, 1),
@@ -64,7 +65,7 @@ def _settings(header_value: str) -> dict[str, float]:
 def _frame(number: int, size: int) -> bytes:
     # The text shows a hop that re-encodes, escapes or rewrites markup. The padding does not
     # compress to nothing, so larger frames do fill a compressor's buffer.
-    start = f'data: {{"type":"probe","n":{number},"text":"é 流 🙂 <a>&","pad":"'.encode()
+    start = FRAME_START + f'"n":{number},"text":"é 流 🙂 <a>&","pad":"'.encode()
     end = b'"}\n\n'
     padding = hashlib.shake_128(start).hexdigest(size).encode()
     return start + padding[: size - len(start) - len(end)] + end

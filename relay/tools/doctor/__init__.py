@@ -1,0 +1,1 @@
+"""`relay doctor`: find the hop that spoils a stream."""
