@@ -74,6 +74,7 @@ def judge(timeline: Timeline, inner: Timeline | None = None) -> Finding:
 
 
 def judge_probe(timeline: Timeline, script: Script) -> Finding:
+    """For a script whose frames are evenly spaced."""
     if wrong := _broken(timeline) or _wrong_bytes(timeline, script):
         return wrong
     frames, sent = timeline.frames, len(script.steps)
@@ -82,30 +83,30 @@ def judge_probe(timeline: Timeline, script: Script) -> Finding:
             Verdict.BATCHED if frames else Verdict.HELD,
             f"{len(frames)} of the probe's {sent} frames had come after {timeline.ended_at:.1f} s.",
         )
-    waits = [wait for wait, _ in script.steps[1:]]
     # Gaps, not clock times: a slow network or login moves every frame alike.
-    merged = [gap < wait / 4 for gap, wait in zip(timeline.gaps, waits, strict=True)]
+    interval = script.steps[0][0]
+    merged = [gap < interval / 4 for gap in timeline.gaps]
+    in_batches = sum(merged) >= len(merged) / 3
+    # Only the last frame, which the end pushes out, is on time.
     trailing = all(
-        frames[-1].at - frame.at < sum(waits[index:]) - 0.7 * waits[-1]
-        for index, frame in enumerate(frames[:-1])
+        frames[-1].at - frame.at < (sent - number - 0.7) * interval
+        for number, frame in enumerate(frames[:-1], 1)
     )
-    if sum(merged) < min(3, len(merged)) and not trailing:
+    if not in_batches and not trailing:
         return _streams(timeline)
-    if timeline.stall > min(waits) / 2 and sum(merged) * min(waits) < 2 * timeline.stall + min(
-        waits
-    ):
+    if timeline.stall > max(1, sum(merged)) * interval / 2:
         return Finding(Verdict.UNKNOWN, "This machine was too busy to time the frames: try again.")
-    span = f"{sent} frames sent over {sum(waits):.1f} s"
+    span = f"{sent} frames sent {interval:g} s apart"
     if all(merged):
         return Finding(Verdict.HELD, f"{span} all came together, at {frames[0].at:.1f} s.")
+    if not in_batches:
+        return Finding(Verdict.BATCHED, "Each frame was held until the next one was sent.")
     if _came_with_headers(timeline) and merged == sorted(merged, reverse=True):
         return Finding(
             Verdict.HEADERS_HELD,
             f"The headers and the first {sum(merged) + 1} frames were held for "
             f"{frames[0].at:.1f} s. The rest came on time.",
         )
-    if sum(merged) < 3:
-        return Finding(Verdict.BATCHED, "Each frame was held until the next one was sent.")
     return Finding(Verdict.BATCHED, f"{span} came in {sent - sum(merged)} batches.")
 
 

@@ -84,7 +84,8 @@ PRODUCTS = (
         None,
         {
             Cause.COMPRESSION: "give `compression type` a list without text/event-stream",
-            Cause.BUFFERING: "remove `http-response wait-for-body`; add `option http-no-delay`",
+            Cause.BUFFERING: "add `option http-no-delay`, without which frames wait up to 0.2 s, and "
+            "remove any `http-response wait-for-body`",
             Cause.TIMEOUT: "raise `timeout server` and `timeout client`",
         },
     ),
@@ -118,8 +119,8 @@ PRODUCTS = (
         "Starlette GZipMiddleware",
         r"^server: (uvicorn|hypercorn|granian|daphne)",
         {
-            Cause.COMPRESSION: "upgrade Starlette to 1.5 or later, and keep text/event-stream in "
-            "`exclude_content_types`"
+            Cause.COMPRESSION: "upgrade Starlette to 0.46 or later, which leaves "
+            "text/event-stream alone"
         },
         proxy=False,
     ),

@@ -1,0 +1,105 @@
+"""The parts with no I/O: framing, drawing, the probe's script, and the choice of fix."""
+
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from relay import probe
+from relay.testing.checks import Check, Result
+from relay.testing.measure import Request
+from relay.testing.timeline import EVENT_END, Ending, Frame, Splitter, Timeline
+from relay.testing.verdict import Finding, Verdict, judge, judge_probe
+from relay.tools.doctor.examine import Hop
+from relay.tools.doctor.fixes import fixes
+
+
+def timeline_of(times, data=None, **fields):
+    data = data or [b"data: x\n\n"] * len(times)
+    arrivals = [Frame(at, at, each) for at, each in zip(times, data, strict=True)]
+    fields = {"headers_at": 0.0, "ended_at": times[-1], "ending": Ending.COMPLETE, **fields}
+    return Timeline(arrivals=arrivals, **fields)
+
+
+@settings(derandomize=True, max_examples=100, deadline=None, database=None)
+@given(
+    st.sampled_from([b"\n", b"\r\n", b"\r"]),
+    st.lists(st.lists(st.sampled_from([b"data: \xff", b"id: 1", b": c"]), min_size=1), max_size=5),
+    st.integers(1, 9),
+)
+def test_frames_are_the_same_however_the_bytes_are_split(eol, events, size):
+    stream = b"".join(eol.join(lines) + eol * 2 for lines in events)
+    splitter = Splitter(EVENT_END)
+    pieces = [stream[start : start + size] for start in range(0, len(stream), size)]
+    frames = [frame for piece in pieces for frame in splitter.feed(piece, 0)]
+    assert [frame.data.strip().split(eol) for frame in frames] == events
+    assert [frame.is_comment for frame in frames] == [set(lines) == {b": c"} for lines in events]
+    assert splitter.rest(0) is None
+
+
+def test_the_drawing():
+    data = [b"data: x\n\n"] * 4 + [b": ping\n\n"]
+    timeline = timeline_of([0.12, 0.22, 0.22, 0.23, 0.32], data, ending=Ending.CUT)
+    assert timeline.draw() == "   0.0 s  H.|.3.:x"
+    assert timeline.draw(until=0.17) == "   0.0 s  H.|"
+
+
+def test_a_pause_of_the_doctors_own_is_no_fault():
+    together = [1.8] * 12
+    script = probe.script("1")
+    data = [frame for _, frame in script.steps]
+    assert judge(timeline_of(together)).verdict is Verdict.HELD
+    assert judge(timeline_of(together, stall=1.5)).verdict is Verdict.UNKNOWN
+    assert judge_probe(timeline_of(together, data), script).verdict is Verdict.HELD
+    assert judge_probe(timeline_of(together, data, stall=1.5), script).verdict is Verdict.UNKNOWN
+
+
+def test_a_slow_login_moves_the_probe_but_does_not_spoil_it():
+    script = probe.script("1")
+    late = timeline_of(
+        [2.15 + 0.15 * n for n in range(12)], [d for _, d in script.steps], headers_at=2
+    )
+    assert judge_probe(late, script).verdict is Verdict.STREAMS
+
+
+def test_the_probes_script():
+    script = probe.script("frames=3, interval=0.5,size=4096, silence=900, cut=1")
+    assert [(wait, len(data)) for wait, data in script.steps] == [
+        (0.5, 4096),
+        (0.5, 4096),
+        (900.5, 4096),
+    ]
+    assert script.cut
+    assert not probe.script("1").cut
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["", "hunter2", "frames=101", "frames=2.5", "interval=nan", "silence=inf", "size=hunter2"],
+)
+def test_a_bad_probe_value_is_refused_and_not_quoted(value):
+    with pytest.raises(ValueError, match="Relay-Probe") as refusal:
+        probe.script(value)
+    assert "hunter2" not in str(refusal.value)
+
+
+GZIP = {"content-encoding": "gzip"}
+
+
+@pytest.mark.parametrize(
+    ("headers", "verdict", "expected"),
+    [
+        ({"server": "nginx/1.22", **GZIP}, Verdict.HELD, "nginx: `gzip off"),
+        ({"server": "nginx"}, Verdict.CUT, "nginx: .*proxy_read_timeout"),
+        ({"via": "1.1 Caddy"}, Verdict.BATCHED, "Caddy: .*response_buffers"),
+        ({"server": "istio-envoy"}, Verdict.CUT, "Envoy: .*timeout: 0s"),
+        ({"server": "cloudflare"}, Verdict.HELD, "Cloudflare: .*Response Body Buffering"),
+        ({"server": "uvicorn", **GZIP}, Verdict.HELD, "Starlette"),
+        ({}, Verdict.HELD, "ingress-nginx: .*proxy-buffering.*Traefik: .*HAProxy: "),
+    ],
+)
+def test_the_fix_follows_the_evidence(headers, verdict, expected):
+    result = Result(Check.STREAM, Timeline(headers=headers), Finding(verdict, ""))
+    advice = fixes(Hop(1, Request("http://app.test"), [result]), None)
+    assert re.match(expected, " ".join(f"{fix.product}: {fix.setting}" for fix in advice))
