@@ -1,0 +1,3 @@
+from upstream_agent.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The agents. Each turns a `Turn` into events."""

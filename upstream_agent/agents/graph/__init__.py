@@ -1,0 +1,1 @@
+"""Shows the work of any compiled LangGraph graph. Start at `stream.graph_events`."""

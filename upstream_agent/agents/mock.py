@@ -1,0 +1,120 @@
+"""A support agent with no model: a fixed script over the real order tools."""
+
+import re
+from asyncio import sleep
+from collections.abc import Iterator
+from dataclasses import replace
+from time import monotonic
+
+from upstream_agent.agents.mock_lines import BUTTONS, CHINESE, ENGLISH
+from upstream_agent.agents.orders import Orders, Record, cancellation_request
+from upstream_agent.calls import Call, ToolError
+from upstream_agent.conversations import Turn
+from upstream_agent.events import Answer, Done, Event, Events, Interrupt, Message, Restart, new_id
+
+SAMPLE_ORDER = "A-1023"
+
+_HAN = "\u4e00-\u9fff"
+_ORDER_ID = re.compile(r"\b[A-Z]{1,3}-\d{1,12}\b", re.ASCII | re.IGNORECASE)
+_TOKEN = re.compile(rf"[{_HAN}]{{1,2}}|[^\s{_HAN}]+\s*|\s+")
+
+Script = Iterator[Event | float]
+"""Events, and between them the times to wait for, in seconds from the request."""
+
+
+class MockAgent:
+    def __init__(self, pace: float) -> None:
+        self._orders = Orders()
+        self._pace = pace
+
+    async def __call__(self, turn: Turn) -> Events:
+        start = monotonic()
+        for step in self._script(turn):
+            if isinstance(step, Event):
+                yield step
+            else:
+                await sleep(start + step * self._pace - monotonic())
+
+    def _script(self, turn: Turn) -> Script:
+        if turn.resume is not None:
+            return self._decide(turn, *turn.take_waiting())
+        question = turn.question.lower()
+        lines = CHINESE if re.search(f"[{_HAN}]", question) else ENGLISH
+        if not _ORDER_ID.search(question):
+            if re.search("policy|政策", question):
+                return _policy(lines, turn.restarts)
+            if re.search("what can you do|能做什么", question):
+                return _help(lines)
+        named = (_ORDER_ID.search(text) for _, text in reversed(turn.messages))
+        order_id = next((match[0].upper() for match in named if match), SAMPLE_ORDER)
+        if re.search(r"\bcancel\b|取消", question):
+            return self._cancel(turn, lines, order_id)
+        return self._refund(turn.key.tenant, lines, order_id)
+
+    def _refund(self, tenant: str, lines: dict[str, str], order_id: str) -> Script:
+        found: list[Record] = []
+        for tool, called, returned in (
+            (self._orders.query_order, 0.9, 1.4),
+            (self._orders.query_refund, 1.6, 2.1),
+        ):
+            yield called
+            call = Call(tool.__name__, {"order_id": order_id})
+            yield call.thought(lines[call.name].format(order_id=order_id))
+            yield returned
+            found.append(tool(tenant, order_id))
+            yield call.returned(found[-1])
+        order, refund = found
+        yield from _say(lines[order["status"]].format(**refund), 2.4, 3.5)
+        yield Done()
+
+    def _cancel(self, turn: Turn, lines: dict[str, str], order_id: str) -> Script:
+        yield 0.5
+        call = Call("cancel_order", {"order_id": order_id})
+        yield call.thought(lines[call.name].format(order_id=order_id))
+        yield 1.0
+        try:
+            self._orders.check_cancellable(turn.key.tenant, order_id)
+        except ToolError as error:
+            yield call.failed(str(error))
+            yield from _say(lines["refused"].format(order_id=order_id), 1.2, 1.7)
+            yield Done()
+        else:
+            turn.conversation.waiting = (lines, order_id, call)
+            yield Interrupt(new_id("int"), cancellation_request(order_id, lines["confirm"]))
+            yield Done("interrupt")
+
+    def _decide(self, turn: Turn, lines: dict[str, str], order_id: str, call: Call) -> Script:
+        call = replace(call, started=monotonic())
+        yield 0.3
+        result = self._orders.cancel_order(turn.key.tenant, order_id, turn.resume)
+        yield call.returned(result)
+        yield from _say(
+            lines["cancelled" if result["approved"] else "kept"].format(**result), 0.5, 1
+        )
+        yield Done()
+
+
+def _policy(lines: dict[str, str], restarts: bool) -> Script:
+    if restarts:
+        attempt = new_id("msg")
+        yield from _say(lines["false_start"], 0.4, 1.4, attempt)
+        yield Restart(attempt, "retry")
+    replacement = new_id("msg")
+    yield from _say(lines["policy"], 1.8, 2.8, replacement)
+    yield Message(replacement, lines["policy"])
+    yield Done()
+
+
+def _help(lines: dict[str, str]) -> Script:
+    yield from _say(lines["help"], 0.4, 1.2)
+    yield Message(new_id("msg"), component="buttons", props={"buttons": BUTTONS})
+    yield Done()
+
+
+def _say(text: str, start: float, end: float, message_id: str | None = None) -> Script:
+    message_id = message_id or new_id("msg")
+    tokens = _TOKEN.findall(text)
+    for index, token in enumerate(tokens):
+        yield start + (end - start) * index / len(tokens)
+        yield Answer(token, message_id)
+    yield end

@@ -1,0 +1,165 @@
+"""The support agent as a real ReAct graph, over the same order tools as the mock."""
+
+import json
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk, ToolCall, ToolMessage
+from langchain_core.messages.tool import invalid_tool_call, tool_call
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool, tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.runtime import get_runtime
+from langgraph.types import Command, RetryPolicy, Send, interrupt
+from pydantic import ValidationError
+
+from upstream_agent.agents.graph.reader import UNPARSEABLE
+from upstream_agent.agents.graph.stream import graph_events
+from upstream_agent.agents.model import generate
+from upstream_agent.agents.orders import Orders, Record, cancellation_request
+from upstream_agent.calls import ToolError
+from upstream_agent.conversations import Turn
+from upstream_agent.events import Events, Interrupt, new_id
+from upstream_agent.failures import MODEL_ATTEMPTS, MODEL_RETRY_PAUSE, ModelFailed, explain
+
+MAX_MODEL_CALLS = 10
+
+PROMPT = """\
+You are a shop's support agent. Answer briefly, in the user's language.
+Take every fact about an order or a refund from the tools, never from earlier messages.
+When you call a tool, write no text at all in that message: no greeting, no "let me check".
+Write text only in your final answer."""
+
+
+@dataclass(frozen=True)
+class Shopper:
+    orders: Orders
+    tenant: str
+
+
+@tool
+async def query_order(order_id: str) -> Record:
+    """Look up an order's status, item and amount by its id, such as A-1023."""
+    shopper = get_runtime(Shopper).context
+    return shopper.orders.query_order(shopper.tenant, order_id)
+
+
+@tool
+async def query_refund(order_id: str) -> Record:
+    """Look up the refund for an order."""
+    shopper = get_runtime(Shopper).context
+    return shopper.orders.query_refund(shopper.tenant, order_id)
+
+
+@tool
+async def cancel_order(order_id: str) -> Record:
+    """Cancel an order that has not shipped. The tool itself asks the user for approval."""
+    shopper = get_runtime(Shopper).context
+    shopper.orders.check_cancellable(shopper.tenant, order_id)
+    decision = interrupt(cancellation_request(order_id))
+    return shopper.orders.cancel_order(shopper.tenant, order_id, decision)
+
+
+TOOLS: dict[str, BaseTool] = {each.name: each for each in (query_order, query_refund, cancel_order)}
+
+
+@dataclass
+class _Run:
+    """One turn's checkpoints. They outlive it only while it waits for `resume`."""
+
+    saver: InMemorySaver = field(default_factory=InMemorySaver)
+    interrupts: list[str] = field(default_factory=list)
+
+
+class SupportAgent:
+    def __init__(self, model: BaseChatModel) -> None:
+        self._orders = Orders()
+        self._model = model.bind_tools(list(TOOLS.values()))
+        retry = RetryPolicy(
+            initial_interval=MODEL_RETRY_PAUSE,
+            max_attempts=MODEL_ATTEMPTS,
+            jitter=False,
+            retry_on=lambda error: isinstance(error, ModelFailed) and error.passing,
+        )
+        builder = StateGraph(MessagesState, Shopper)
+        builder.add_node("model", self._call_model, retry_policy=retry)
+        builder.add_node("tool", _call_tool)
+        builder.add_edge(START, "model")
+        builder.add_conditional_edges("model", _one_task_per_call, ["tool"])
+        builder.add_edge("tool", "model")
+        self._builder = builder
+
+    async def __call__(self, turn: Turn) -> Events:
+        graph_input: Any
+        if turn.resume is None:
+            run, graph_input = _Run(), {"messages": turn.messages}
+        else:
+            waiting: _Run = turn.take_waiting()
+            answers = turn.resume
+            if not (isinstance(answers, dict) and answers.keys() & waiting.interrupts):
+                answers = dict.fromkeys(waiting.interrupts, answers)
+            run = _Run(waiting.saver)
+            graph_input = Command(resume={id: answers.get(id, False) for id in waiting.interrupts})
+        config = RunnableConfig(
+            configurable={"thread_id": "turn"}, recursion_limit=2 * MAX_MODEL_CALLS
+        )
+        events = graph_events(
+            self._builder.compile(run.saver),
+            graph_input,
+            config,
+            context=Shopper(self._orders, turn.key.tenant),
+            restarts=turn.restarts,
+        )
+        async with aclosing(events):
+            async for event in events:
+                if isinstance(event, Interrupt):
+                    run.interrupts.append(event.id)
+                    turn.conversation.waiting = run
+                yield event
+
+    async def _call_model(self, state: MessagesState) -> dict[str, Any]:
+        prompt = [("system", PROMPT), *state["messages"]]
+        first, *rest = [chunk async for chunk in generate(self._model, prompt)]
+        return {"messages": [_strictly_parsed(first + rest)]}
+
+
+def _strictly_parsed(reply: AIMessageChunk) -> AIMessage:
+    """LangChain completes half-written JSON, which could turn order A-1023 into A-10."""
+    message = AIMessage(reply.content, id=reply.id, response_metadata=reply.response_metadata)
+    for call in reply.tool_call_chunks:
+        name, call_id = call["name"] or "unknown", call["id"] or new_id("call")
+        try:
+            args = json.loads(call["args"] or "{}")
+        except ValueError:
+            args = None
+        if isinstance(args, dict):
+            message.tool_calls.append(tool_call(name=name, args=args, id=call_id))
+        else:  # some providers refuse a history that holds the broken text
+            message.invalid_tool_calls.append(invalid_tool_call(name=name, args="{}", id=call_id))
+    return message
+
+
+def _one_task_per_call(state: MessagesState) -> list[Send]:
+    """Each result is then reported as it comes, and an interrupt repeats only its own call."""
+    reply = state["messages"][-1]
+    assert isinstance(reply, AIMessage)
+    return [Send("tool", call) for call in (*reply.tool_calls, *reply.invalid_tool_calls)]
+
+
+async def _call_tool(state: ToolCall) -> dict[str, Any]:
+    if state["type"] != "tool_call":
+        problem = UNPARSEABLE
+    elif state["name"] not in TOOLS:
+        problem = f"There is no such tool. Use one of: {', '.join(TOOLS)}."
+    else:
+        try:
+            return {"messages": [await TOOLS[state["name"]].ainvoke(state)]}
+        except ValidationError as error:
+            problem = explain(error)
+        except ToolError as error:
+            problem = str(error)
+    failure = ToolMessage(problem, name=state["name"], tool_call_id=state["id"], status="error")
+    return {"messages": [failure]}
