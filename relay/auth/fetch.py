@@ -9,6 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from relay.auth.refusals import unavailable
+from relay.config.keys import ANY_TENANT
 
 if TYPE_CHECKING:
     import httpx
@@ -23,20 +24,22 @@ def _tls_context() -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
-def new_client(*, use_proxy: bool, **options: Any) -> "httpx.AsyncClient":
-    """Slow the first time, for the imports and the certificates. It keeps no cookies."""
-    from http.cookiejar import CookieJar, DefaultCookiePolicy
+async def new_client(*, use_proxy: bool) -> "httpx.AsyncClient":
+    """Made on a thread: the first time, imports and certificates take a tenth of a second."""
 
-    import httpx
+    def make() -> "httpx.AsyncClient":
+        import httpx
 
-    return httpx.AsyncClient(
-        verify=_tls_context(),
-        trust_env=use_proxy,
-        timeout=None,
-        cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
-        headers={"Accept": "application/json", "User-Agent": "relay"},
-        **options,
-    )
+        headers = {"Accept": "application/json", "User-Agent": "relay"}
+        return httpx.AsyncClient(
+            verify=_tls_context(), trust_env=use_proxy, timeout=None, headers=headers
+        )
+
+    try:
+        return await asyncio.to_thread(make)
+    except (ImportError, OSError, ValueError) as error:
+        cause = f"SSL_CERT_FILE or a proxy variable is unusable: {type(error).__name__}"
+        raise unavailable(cause) from None
 
 
 @asynccontextmanager
@@ -51,16 +54,16 @@ async def calling(peer: str, timeout: float) -> AsyncIterator[None]:
         raise unavailable(f"{peer} did not answer in {timeout:g} s") from None
     except httpx.ConnectError as error:
         raise unavailable(f"{peer} cannot be reached: {error}") from None
-    except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+    except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
         # The text of a protocol error can quote a header.
         raise unavailable(f"{peer} failed: {type(error).__name__}") from None
 
 
-async def read_json(peer: str, response: "httpx.Response") -> Any:
-    if response.status_code != 200:
-        raise unavailable(f"{peer} answered {response.status_code}")
+async def read_json(peer: str, status: int, pieces: AsyncIterator[bytes]) -> Any:
+    if status != 200:
+        raise unavailable(f"{peer} answered {status}")
     body = bytearray()
-    async for piece in response.aiter_bytes():
+    async for piece in pieces:
         body += piece
         if len(body) > MAX_ANSWER_BYTES:
             raise unavailable(f"{peer} sent more than {MAX_ANSWER_BYTES} bytes")
@@ -71,13 +74,16 @@ async def read_json(peer: str, response: "httpx.Response") -> Any:
 
 
 async def get_object(
-    peer: str, url: str, timeout: float, *, use_proxy: bool = True, bearer: str = ""
+    url: str, timeout: float, *, use_proxy: bool = True, bearer: str = ""
 ) -> tuple[dict[str, Any], "httpx.Headers"]:
-    """A JSON object and the headers it came with, over a connection of its own."""
-    client = await asyncio.to_thread(new_client, use_proxy=use_proxy)
+    """A JSON object and the headers it came with; empty if `bearer` is not good for this URL."""
+    peer = url.partition("?")[0]
+    client = await new_client(use_proxy=use_proxy)
     headers = {"Authorization": f"Bearer {bearer}"} if bearer else {}
     async with calling(peer, timeout), client, client.stream("GET", url, headers=headers) as answer:
-        document = await read_json(peer, answer)
+        if bearer and answer.status_code in (401, 403):
+            return {}, answer.headers
+        document = await read_json(peer, answer.status_code, answer.aiter_bytes())
     if not isinstance(document, dict):
         raise unavailable(f"{peer} did not answer with a JSON object")
     return document, answer.headers
@@ -85,8 +91,9 @@ async def get_object(
 
 async def discover(issuer: str, timeout: float) -> dict[str, Any]:
     """The provider's description of itself (OpenID Connect Discovery, section 4)."""
-    url = f"{issuer.rstrip('/')}/.well-known/openid-configuration"
-    metadata, _ = await get_object(url, url, timeout)
+    base = issuer.replace(ANY_TENANT, "organizations").rstrip("/")
+    url = f"{base}/.well-known/openid-configuration"
+    metadata, _ = await get_object(url, timeout)
     if metadata.get("issuer") != issuer:
         named = metadata.get("issuer")
         raise unavailable(f"{url} names the issuer {named!r:.200}; set issuer to exactly that")

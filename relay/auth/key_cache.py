@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from time import monotonic, time
 from typing import Any
@@ -47,7 +47,7 @@ class KeyCache:
     def inherit(self, other: "KeyCache") -> None:
         """Start from another cache's keys, so that a reload during an outage loses none."""
         if (other.source.issuer, other.source.jwks_url) == (self.source.issuer, self._url):
-            self._install([(kid, Key(k.material, k.algorithm)) for kid, k in other._keys])
+            self._install([(kid, replace(key)) for kid, key in other._keys])
             self._date(other._fetched)
 
     async def find(self, token: str) -> Key:
@@ -118,9 +118,7 @@ class KeyCache:
                 await discover(source.issuer, source.timeout), "jwks_uri"
             )
             peer = self._url.partition("?")[0]
-            jwks, headers = await get_object(
-                peer, self._url, source.timeout, use_proxy=source.use_proxy
-            )
+            jwks, headers = await get_object(self._url, source.timeout, use_proxy=source.use_proxy)
             if not isinstance(jwks.get("keys"), list):
                 raise unavailable(f"{peer} did not answer with a key set")
         except Failure as failure:
@@ -144,7 +142,7 @@ class KeyCache:
         self._keys = []
         for kid, key in published:
             old = kept.get((kid, key.algorithm))
-            self._keys.append((kid, old if old and old.material == key.material else key))
+            self._keys.append((kid, old if old == key else key))
 
     def _date(self, fetched: float) -> None:
         self._fetched = fetched
@@ -161,7 +159,7 @@ def _signing_keys(entries: list[Any]) -> Iterator[tuple[str | None, Key]]:
             jwk = jwt.PyJWK(entry)
             if isinstance(jwk.key, PublicKey) and jwk.algorithm_name in algorithms_for(jwk.key):
                 kid = None if jwk.key_id is None else str(jwk.key_id)
-                yield kid, Key(jwk.key, jwk.algorithm_name)
+                yield kid, Key(jwk.key, jwk.algorithm_name, str(entry.get("issuer", "")))
         except (
             jwt.PyJWTError,
             AttributeError,

@@ -7,14 +7,16 @@ from typing import Protocol
 
 from aiohttp import web
 
+from relay.auth.app_session import AppSession
 from relay.auth.claims import ClaimRules, Login
 from relay.auth.cookies import read_cookie
 from relay.auth.jwt_login import JwtLogin
 from relay.auth.key_cache import KeyCache, KeySource
+from relay.auth.lookups import Lookups
 from relay.auth.origins import SAFE_METHODS, OriginCheck
 from relay.auth.refusals import no_login
 from relay.auth.tokens import FixedKey, Key, bearer_token
-from relay.config.auth import ProviderSettings, SessionSettings
+from relay.config.auth import LOGIN_COOKIE, OidcSettings, ProviderSettings, SessionSettings
 from relay.config.settings import RouteSettings, Settings
 from relay.errors import Failure
 from relay.model import Identity, Reply
@@ -49,6 +51,12 @@ class Logins:
             self._bearer = JwtLogin(auth.jwt, _claim_rules(auth.jwt, settings), keys)
             if auth.jwt.cookie:
                 self._cookies.append((auth.jwt.cookie, self._bearer))
+        if auth.session:
+            session = AppSession(auth.session, _claim_rules(auth.session, settings))
+            self._cookies.append((auth.session.cookie, Lookups(session.look_up)))
+            self._closing.push_async_callback(session.close)
+        if auth.oidc:
+            self._add_oidc(auth.oidc, settings, values, previous)
 
     async def identify(self, request: web.BaseRequest) -> Identity:
         """A bearer token decides alone. Without one, the first cookie that holds a login does."""
@@ -81,6 +89,24 @@ class Logins:
                     raise
                 refusal = failure
         raise refusal or no_login("the request has no bearer token or login cookie that is in use")
+
+    def _add_oidc(
+        self, oidc: OidcSettings, settings: Settings, values: Values, previous: "Logins | None"
+    ) -> None:
+        # Imported here, since httpx would slow every other start.
+        from relay.auth.oidc.endpoints import CALLBACK_PATH, Endpoints
+        from relay.auth.oidc.provider import Provider
+        from relay.auth.oidc.sessions import Sessions
+
+        public_url = settings.server.public_url
+        assert public_url
+        rules = _claim_rules(oidc, settings)
+        keys = self._watch_keys(oidc, None, previous)
+        provider = Provider(oidc, public_url + CALLBACK_PATH, rules, keys)
+        sessions = Sessions(oidc, provider, rules, values)
+        self.paths = Endpoints(oidc, public_url, provider, sessions, self._origins).paths
+        self._cookies.insert(0, (LOGIN_COOKIE, sessions.lookups))
+        self._closing.push_async_callback(sessions.lookups.finish_pending)
 
     def _watch_keys(
         self, provider: ProviderSettings, jwks_url: str | None, previous: "Logins | None"

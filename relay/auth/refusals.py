@@ -1,5 +1,7 @@
 """The ways in which a login is refused. A cause is for the operator, and holds no credential."""
 
+import re
+
 from relay.errors import Failure
 
 
@@ -17,3 +19,8 @@ def bad_login(cause: str) -> Failure:
 def unavailable(cause: str) -> Failure:
     detail = "The login cannot be checked at the moment."
     return Failure("auth_unavailable", detail, cause=cause, fields=[(b"Retry-After", b"5")])
+
+
+def oauth_error(code: object) -> str:
+    """A provider's error code, if it looks like one: free text could hold anything."""
+    return code if isinstance(code, str) and re.fullmatch("[a-z_]{1,40}", code) else "(no code)"

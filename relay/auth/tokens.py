@@ -1,26 +1,23 @@
-"""Checking a JWT: a user's, a provider's ID token or the relay's own."""
+"""Checking a JWT: a user's, a provider's ID token or the relay's own.
 
+PyJWT reads the header and checks the signature. Its `decode` is not used: it walks the token a
+character at a time, which costs more than the RSA does. A test holds the two to the same verdicts.
+"""
+
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from math import inf
+from time import time
 from typing import Any, Protocol
 
 import jwt
+from jwt.utils import base64url_decode, base64url_encode
 
 from relay.auth.refusals import bad_login
-from relay.config.keys import PublicKey
+from relay.config.keys import ANY_TENANT, PublicKey
 
-# Some applications number their users. The audience is checked below, for Cognito's sake.
-_decoder = jwt.PyJWT(
-    {"require": ["exp"], "verify_sub": False, "verify_jti": False, "verify_aud": False}
-)
-_REASONS: dict[type[Exception], str] = {
-    jwt.ExpiredSignatureError: "the token has expired",
-    jwt.ImmatureSignatureError: "the token is not valid yet (nbf or iat); check the clocks",
-    jwt.InvalidSignatureError: "the token's signature does not match the key",
-    jwt.InvalidAlgorithmError: "the token's algorithm is not the key's",
-}
 _MALFORMED = "the token is malformed"
 
 
@@ -28,8 +25,10 @@ _MALFORMED = "the token is malformed"
 class Key:
     material: PublicKey | bytes
     algorithm: str
-    expires: float = inf
-    """Moves with every fetch, and to zero on withdrawal; cached tokens watch it."""
+    issuer: str = ""
+    """Entra lists keys that may sign for only one of its tenants."""
+    expires: float = field(default=inf, compare=False)
+    """Moves with every fetch, and into the past on withdrawal; cached tokens watch it."""
 
 
 class Keys(Protocol):
@@ -62,7 +61,28 @@ def _read_header(segment: str) -> tuple[str | None, object]:
         header = jwt.get_unverified_header(f"{segment}..")
     except jwt.PyJWTError:
         raise bad_login(_MALFORMED) from None
+    if "crit" in header:
+        raise bad_login("the token needs an extension (crit)")
     return header.get("kid"), header.get("alg")
+
+
+def _signed_claims(token: str, key: Key) -> dict[str, Any]:
+    if key_hint(token)[1] != key.algorithm:
+        raise bad_login(f"the token's algorithm is not the key's, {key.algorithm}")
+    signed, _, written = token.encode().rpartition(b".")
+    try:
+        signature = base64url_decode(written)
+        # The decoder skips stray characters, which would give one token endless spellings.
+        if base64url_encode(signature) != written:
+            raise bad_login(_MALFORMED)
+        if not jwt.get_algorithm_by_name(key.algorithm).verify(signed, key.material, signature):
+            raise bad_login("the token's signature does not match the key")
+        claims = json.loads(base64url_decode(signed.partition(b".")[2]).decode())
+    except (ValueError, RecursionError):
+        raise bad_login(_MALFORMED) from None
+    if not isinstance(claims, dict):
+        raise bad_login(_MALFORMED)
+    return claims
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,24 +93,46 @@ class TokenRules:
 
     def check(self, token: str, key: Key) -> dict[str, Any]:
         """The claims of a token that this key signed, for us, and that is valid now."""
-        try:
-            claims = _decoder.decode(token, key.material, [key.algorithm], leeway=self.leeway)
-        except jwt.MissingRequiredClaimError as error:
-            raise bad_login(f"the token's {error.claim} claim is missing") from None
-        except (jwt.PyJWTError, ValueError) as error:
-            # PyJWT's own words can quote the token.
-            raise bad_login(_REASONS.get(type(error), _MALFORMED)) from None
-        if type(claims["exp"]) not in (int, float) or claims["exp"] > 2**63:
-            raise bad_login("the token's exp claim is not a time")
-        if claims.get("iss") != self.issuer:
-            raise bad_login(f"wrong issuer: {claims.get('iss')!r:.200}, not {self.issuer!r}")
+        claims = _signed_claims(token, key)
+        self._check_times(claims)
+        self._check_issuer(claims, key)
+        self._check_audience(claims)
+        return claims
+
+    def expiry(self, claims: dict[str, Any]) -> float:
+        return float(claims["exp"]) + self.leeway
+
+    def _check_times(self, claims: dict[str, Any]) -> None:
+        if "exp" not in claims:
+            raise bad_login("the token's exp claim is missing")
+        now = time()
+        for name in ("exp", "nbf", "iat"):
+            moment = claims.get(name, 0)
+            if type(moment) not in (int, float) or not abs(moment) < 2**63:
+                raise bad_login(f"the token's {name} claim is not a time")
+            if name == "exp":
+                if moment + self.leeway <= now:
+                    raise bad_login(f"the token expired {now - moment:.0f} s ago")
+            elif moment - self.leeway > now:
+                raise bad_login(
+                    f"the token's {name} is {moment - now:.0f} s ahead; check the clocks"
+                )
+
+    def _check_issuer(self, claims: dict[str, Any], key: Key) -> None:
+        issuer = self.issuer
+        if ANY_TENANT in issuer:
+            tenant = str(claims.get("tid"))
+            issuer = issuer.replace(ANY_TENANT, tenant)
+            if key.issuer and key.issuer.replace(ANY_TENANT, tenant) != issuer:
+                raise bad_login("the token's key belongs to another issuer")
+        if claims.get("iss") != issuer:
+            raise bad_login(f"wrong issuer: {claims.get('iss')!r:.200}, not {issuer!r:.200}")
+
+    def _check_audience(self, claims: dict[str, Any]) -> None:
         audience = claims.get("aud")
         if audience is None and claims.get("token_use") == "access":
             audience = claims.get("client_id")  # where Cognito's access tokens have it
         for name in audience if isinstance(audience, list) else (audience,):
             if name in self.audiences:
-                return claims
+                return
         raise bad_login(f"wrong audience: {audience!r:.200}, not one of {self.audiences}")
-
-    def expiry(self, claims: dict[str, Any]) -> float:
-        return int(claims["exp"]) + self.leeway

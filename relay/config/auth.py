@@ -1,6 +1,6 @@
 """The settings of each way to log in, and of the service token."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from jwt import InvalidKeyError, get_algorithm_by_name
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
@@ -15,7 +15,13 @@ from relay.config.base import (
     Section,
     Text,
 )
-from relay.config.keys import PublicKey, algorithms_for, load_private_key, load_public_key
+from relay.config.keys import (
+    ANY_TENANT,
+    PublicKey,
+    algorithms_for,
+    load_private_key,
+    load_public_key,
+)
 
 LOGIN_COOKIE = "__Host-relay"
 _SERVICE_CLAIMS = {"iss", "aud", "sub", "tenant_id", "idp", "iat", "exp", "nbf", "jti"}
@@ -77,6 +83,12 @@ class ProviderSettings(LoginSettings):
             raise ValueError("keys would lapse between fetches; raise jwks_max_age")
         return self
 
+    @model_validator(mode="after")
+    def _directories_stay_apart(self) -> Self:
+        if ANY_TENANT in self.issuer and self.tenant_claim != "tid":
+            raise ValueError('this issuer admits every Entra directory; set tenant_claim = "tid"')
+        return self
+
 
 class JwtSettings(ProviderSettings):
     audience: Text | Annotated[list[Text], Field(min_length=1)]
@@ -124,7 +136,7 @@ class JwtSettings(ProviderSettings):
             raise ValueError(f"{' and '.join(sources)} are both sources of keys; keep one")
         if not sources and not self.issuer.startswith(("https://", "http://")):
             raise ValueError(
-                "no keys; set public_key_file, secret or jwks_url, or make issuer the provider's URL"
+                "no keys; set public_key_file, secret or jwks_url, or make issuer a URL"
             )
         if not self.fixed_key() and self.algorithm:
             raise ValueError("fetched keys name their own algorithm; remove algorithm")
@@ -146,6 +158,7 @@ class OidcSettings(ProviderSettings):
     issuer: HttpUrl
     client_id: Text
     client_secret: Annotated[SecretStr, Field(min_length=1)]
+    client_auth: Literal["client_secret_basic", "client_secret_post"] | None = None
     scopes: list[Text] | None = None
     authorization_params: dict[str, str] = {}
     lifetime: Seconds = 86_400

@@ -8,6 +8,9 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 PublicKey = rsa.RSAPublicKey | ec.EllipticCurvePublicKey | ed25519.Ed25519PublicKey
 PrivateKey = rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey | ed25519.Ed25519PrivateKey
 
+ANY_TENANT = "{tenantid}"
+"""In an issuer, stands for the token's `tid`, as in Entra's multi-tenant metadata."""
+
 MIN_RSA_BITS = 2048
 MIN_SECRET_BYTES = 32
 RSA_ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512")
