@@ -75,3 +75,9 @@ class Failure(RelayError):
         failure = cls(*_ENDINGS[outcome], cause=cause)
         failure.outcome = outcome
         return failure
+
+    @classmethod
+    def standing_for(cls, error: BaseException) -> "Failure":
+        if isinstance(error, Failure):
+            return error
+        return cls.of(Outcome.INTERNAL if isinstance(error, Exception) else Outcome.SHUTDOWN)

@@ -78,11 +78,51 @@ class Source(Protocol):
 class Sink(Protocol):
     """Where a response's bytes go. Called from read callbacks, so nothing here may wait."""
 
-    def attach(self, source: Source) -> None:
-        """Name the source to pause, resume and abandon; any of them may be called at once."""
+    def attach(self, source: Source | None) -> None:
+        """Names the source to pause, resume and abandon, perhaps at once; None when it is done."""
 
     def start(self, head: Head, body: bytes, complete: bool) -> None:
         """The head, with as much of the body as came with it."""
 
     def send(self, body: bytes) -> None:
         """More of the body; never empty."""
+
+
+class Record:
+    """What is known of one request, for its log line, metrics and span. Times are monotonic."""
+
+    __slots__ = (
+        "client",
+        "detached",
+        "first_byte_at",
+        "headers_at",
+        "identity",
+        "last_byte_at",
+        "longest_gap",
+        "method",
+        "outcome",
+        "path",
+        "request_id",
+        "resumed",
+        "route",
+        "sent",
+        "started_at",
+        "status",
+    )
+
+    def __init__(self, request_id: str, method: str, client: str, now: float) -> None:
+        self.request_id = request_id
+        self.method = method
+        self.client = client
+        """The client's address, then those of the trusted proxies on the way."""
+        self.path = b""
+        self.route = ""
+        self.identity: Identity | None = None
+        self.status = 0
+        self.outcome = Outcome.COMPLETED
+        self.resumed = False
+        self.detached = False
+        self.sent = 0
+        self.started_at = now
+        self.headers_at = self.first_byte_at = self.last_byte_at = 0.0
+        self.longest_gap = -1.0

@@ -3,6 +3,8 @@
 A line ends in CRLF, LF or CR, and a blank line ends an event.
 """
 
+import re
+
 HEARTBEAT = b": relay keep-alive\n\n"
 
 STREAM_START = b"\n\n"
@@ -13,7 +15,16 @@ TAIL_SIZE = 3
 
 # Not "\n\r": there an LF is probably on its way, and must stay beside its CR.
 _EVENT_ENDS = (b"\n\n", b"\r\r", b"\n\r\n", b"\r\r\n")
+_BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
 
 
 def between_events(tail: bytes) -> bool:
     return tail.endswith(_EVENT_ENDS)
+
+
+def after_event(stream: bytes | bytearray, event_id: bytes) -> int | None:
+    """The offset just past the first whole event with this id."""
+    line = rb"id(?:(?<![^\r\n]id)|(?<=\A\xef\xbb\xbfid)): ?%b(?=[\r\n])" % re.escape(event_id)
+    found = re.search(line, stream)
+    end = found and _BLANK_LINE.search(stream, found.end())
+    return end.end() if end else None

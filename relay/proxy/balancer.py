@@ -1,0 +1,112 @@
+"""A route's upstreams: choosing one, and getting a connection to it."""
+
+import asyncio
+import errno
+import socket
+import ssl
+from functools import lru_cache
+from time import monotonic
+from urllib.parse import urlsplit
+
+from relay.config.settings import RouteSettings, pem_certificates
+from relay.errors import Failure
+from relay.model import Outcome
+from relay.proxy.response_fields import ResponseFilter
+from relay.proxy.upstream import Pool, UpstreamConnection
+
+REST_SECONDS = 5
+# Long enough for a burst of new connections to share one look-up.
+_LOOKUP_SECONDS = 1
+
+
+@lru_cache(64)
+def _tls_context(certificates: str | None) -> ssl.SSLContext:
+    return ssl.create_default_context(cadata=certificates)
+
+
+class Upstream:
+    def __init__(self, url: str, route: RouteSettings, relay_does_cors: bool) -> None:
+        parts = urlsplit(url)
+        secure = parts.scheme == "https"
+        self.authority = parts.netloc.encode()
+        self.base = parts.path.encode() or b"/"
+        self.pool: Pool = {}
+        self.open_streams = 0
+        self.rests_until = 0.0
+        self._host = parts.hostname
+        self._port = parts.port or (443 if secure else 80)
+        certificates = pem_certificates(route.ca_file) if route.ca_file else None
+        self._tls = _tls_context(certificates) if secure else None
+        self._route = route
+        self._filter = ResponseFilter(route, url, relay_does_cors)
+        self._lookup: asyncio.Task[list[str] | OSError] | None = None
+
+    def rest(self) -> None:
+        self.rests_until = monotonic() + REST_SECONDS
+
+    async def connect(self) -> UpstreamConnection:
+        timeout = self._route.connect_timeout
+        async with asyncio.timeout(timeout):
+            self._lookup = self._lookup or asyncio.create_task(self._look_up())
+            found = await asyncio.shield(self._lookup)
+            if isinstance(found, OSError):
+                raise OSError(found.errno, found.strerror)
+            for address in found[:-1]:
+                try:
+                    async with asyncio.timeout(timeout / len(found)):
+                        return await self._dial(address)
+                except ssl.SSLError:
+                    raise
+                except OSError:
+                    continue
+            return await self._dial(found[-1])
+
+    async def _look_up(self) -> list[str] | OSError:
+        loop = asyncio.get_running_loop()
+        try:
+            found = await loop.getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM)
+            return [str(address[0]) for *_, address in found]
+        except OSError as error:
+            return error
+        finally:
+            loop.call_later(_LOOKUP_SECONDS, setattr, self, "_lookup", None)
+
+    async def _dial(self, address: str) -> UpstreamConnection:
+        _, connection = await asyncio.get_running_loop().create_connection(
+            lambda: UpstreamConnection(self._route, self._filter, self.pool),
+            address,
+            self._port,
+            ssl=self._tls,
+            server_hostname=self._host if self._tls else None,
+        )
+        return connection
+
+
+class Balancer:
+    """Fewest open streams first, in turn among equals; a resting upstream is the last resort."""
+
+    def __init__(self, route: RouteSettings, relay_does_cors: bool) -> None:
+        self._upstreams = [Upstream(url, route, relay_does_cors) for url in route.upstream]
+
+    async def connect(self) -> tuple[Upstream, UpstreamConnection]:
+        """Counts the stream as open; the caller lowers `open_streams` when it ends."""
+        for upstream in self._upstreams if len(self._upstreams) == 1 else self._ranked():
+            upstream.open_streams += 1
+            if upstream.pool:
+                return upstream, upstream.pool.popitem()[0]
+            try:
+                return upstream, await upstream.connect()
+            except OSError as error:
+                upstream.open_streams -= 1
+                if error.errno in (errno.EMFILE, errno.ENFILE):
+                    raise Failure("overloaded", "The relay is full.", cause=str(error)) from None
+                upstream.rest()
+                cause = f"{upstream.authority.decode()}: {str(error) or 'connect_timeout'}"
+        raise Failure.of(Outcome.UPSTREAM_UNREACHABLE, cause)
+
+    def _ranked(self) -> list[Upstream]:
+        now = monotonic()
+        ranked = sorted(self._upstreams, key=lambda u: (u.rests_until > now, u.open_streams))
+        self._upstreams.remove(ranked[0])
+        self._upstreams.append(ranked[0])
+        return ranked

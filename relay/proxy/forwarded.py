@@ -1,0 +1,67 @@
+"""Who the client is, given which proxies are believed. No I/O."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from ipaddress import IPv6Address, ip_address, ip_network
+
+from aiohttp import web
+
+from relay.proxy.response import Response
+
+_MAX_HOPS = 16
+_is_host = re.compile(r"[\w.:\[\]-]{1,261}", re.ASCII).fullmatch
+_is_request_id = re.compile(r"[\w.:=/+-]{1,128}", re.ASCII).fullmatch
+
+
+class TrustedProxies:
+    def __init__(self, networks: Sequence[str]) -> None:
+        self._networks = [ip_network(network) for network in networks]
+        self._trusts = lru_cache(4096)(self._is_trusted)
+
+    def _is_trusted(self, text: str) -> bool | None:
+        """None for what is no address at all."""
+        try:
+            address = ip_address(text)
+        except ValueError:
+            return None
+        if isinstance(address, IPv6Address):
+            address = address.ipv4_mapped or address
+        return any(address in network for network in self._networks)
+
+    def identify_client(self, request: web.BaseRequest, response: Response) -> None:
+        """Takes a trusted proxy's word for the client's address and the request's id."""
+        if not self._networks or not self._trusts(response.client):
+            return
+        claimed = ",".join(request.headers.getall("X-Forwarded-For", ())).rsplit(",", _MAX_HOPS)
+        # Anything to the left of the first stranger is that stranger's own word.
+        for hop in map(_without_port, reversed(claimed)):
+            trusted = None if "%" in hop else self._trusts(hop)
+            if trusted is not None:
+                response.client = f"{hop}, {response.client}"
+            if not trusted:
+                break
+        if _is_request_id(request_id := request.headers.get("X-Request-Id", "")):
+            response.request_id = request_id
+
+    def forwarded_lines(self, request: web.BaseRequest, response: Response, host: bytes) -> bytes:
+        scheme = b"http"
+        if self._networks and self._trusts(response.connection.peer):
+            if _first(request, "X-Forwarded-Proto").lower() == "https":
+                scheme = b"https"
+            if _is_host(public_host := _first(request, "X-Forwarded-Host")):
+                host = public_host.encode()
+        lines = b"X-Forwarded-For: %b\r\nX-Forwarded-Proto: %b\r\n"
+        lines %= (response.client.encode(), scheme)
+        return b"%bX-Forwarded-Host: %b\r\n" % (lines, host) if host else lines
+
+
+def _first(request: web.BaseRequest, name: str) -> str:
+    return request.headers.get(name, "").partition(",")[0].strip()
+
+
+def _without_port(hop: str) -> str:
+    hop = hop.strip()[:64]
+    if hop.startswith("["):
+        return hop[1:].partition("]")[0]
+    return hop.partition(":")[0] if hop.count(":") == 1 else hop

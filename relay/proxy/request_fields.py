@@ -1,0 +1,110 @@
+"""Which of the client's headers reach the upstream. No I/O.
+
+Names and values come from aiohttp's strict parser, so none holds a CR, an LF or a NUL.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from relay.config.settings import RouteSettings
+from relay.errors import Failure
+from relay.model import Field, header_lines
+from relay.proxy.fields import (
+    DROP,
+    Rules,
+    canonical,
+    cookie_name,
+    encoded,
+    without_connection_options,
+)
+
+_IDENTITY_PREFIXES = (
+    b"x-tenant-",
+    b"x-user-",
+    b"remote-",
+    b"x-remote-",
+    b"x-auth-request-",
+    b"x-forwarded-",
+)
+_NEVER_FORWARDED = {
+    b"authorization",
+    b"forwarded",
+    b"x-real-ip",
+    b"x-request-id",
+    b"proxy",  # CGI turns it into HTTP_PROXY
+}
+_INSPECTED = {
+    b"connection",
+    b"content-length",
+    b"cookie",
+    b"expect",
+    b"host",
+    b"relay-probe",
+    b"transfer-encoding",
+    b"upgrade",
+}
+
+
+class RequestFields:
+    """The client's headers: those to forward, and what the others said."""
+
+    __slots__ = ("body", "chunked", "expects_continue", "host", "length", "lines", "probe")
+
+    def __init__(self) -> None:
+        self.lines = self.host = b""
+        self.body: bytes | None = None
+        """The body, if it had to be read before it is forwarded."""
+        self.length: int | None = None
+        self.probe: bytes | None = None
+        self.chunked = self.expects_continue = False
+
+
+class RequestFilter:
+    def __init__(self, route: RouteSettings, also_strip: Iterable[bytes] = ()) -> None:
+        stripped = {*_NEVER_FORWARDED, *also_strip, *map(canonical, encoded(route.strip_headers))}
+        self._rules = Rules(
+            _INSPECTED, lambda name: name in stripped or name.startswith(_IDENTITY_PREFIXES)
+        )
+        self._cookies = frozenset() if b"cookie" in stripped else encoded(route.forward_cookies)
+
+    def apply(self, received: Sequence[Field]) -> RequestFields:
+        result, rules = RequestFields(), self._rules
+        kept: list[Field] = []
+        cookies: list[bytes] = []
+        connection = b""
+        for field in received:
+            rule = rules[field[0]]
+            if not rule:
+                kept.append(field)
+            elif rule is DROP:
+                pass
+            elif rule == b"host":
+                result.host = field[1]
+            elif rule == b"content-length":
+                result.length = int(field[1].lstrip(b"0") or 0)
+            elif rule == b"connection":
+                connection += b"," + field[1]
+            elif rule == b"cookie":
+                if self._cookies:
+                    cookies += field[1].split(b";")
+            else:
+                _note_rare_field(result, rule, field[1])
+        if cookies and (allowed := [c.strip() for c in cookies if cookie_name(c) in self._cookies]):
+            kept.append((b"Cookie", b"; ".join(allowed)))
+        if connection:
+            kept = without_connection_options(kept, connection)
+        result.lines = header_lines(kept)
+        return result
+
+
+def _note_rare_field(result: RequestFields, name: bytes, value: bytes) -> None:
+    if name == b"transfer-encoding":
+        if value.lower() != b"chunked":
+            raise Failure("bad_request", "The only supported Transfer-Encoding is chunked.")
+        result.chunked = True
+    elif name == b"expect":
+        result.expects_continue = value.lower() == b"100-continue"
+    elif name == b"relay-probe":
+        result.probe = value
+    # An offer of anything else, such as h2c, is declined by answering in HTTP/1.1.
+    elif name == b"upgrade" and b"websocket" in value.lower():
+        raise Failure("upgrade_unsupported", "The relay carries HTTP streams, not WebSockets.")

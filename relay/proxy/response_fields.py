@@ -1,0 +1,114 @@
+"""Which of the upstream's headers reach the client, and in what form. No I/O."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from relay.config.settings import RouteSettings
+from relay.errors import Failure
+from relay.model import Field, Head, Outcome, header_lines
+from relay.proxy.fields import DROP, Rules, cookie_name, encoded, without_connection_options
+from relay.proxy.target import swap_prefix
+
+_INSPECTED = {
+    b"cache-control",
+    b"connection",
+    b"content-encoding",
+    b"content-length",
+    b"content-location",
+    b"content-type",
+    b"location",
+    b"set-cookie",
+    b"transfer-encoding",
+}
+_THE_RELAYS_OWN = (b"x-request-id", b"relay-stream-id")
+# Each of these overrides Cache-Control at some CDN.
+_CDN_CACHING = (b"surrogate-control", b"edge-control", b"cdn-cache-control")
+_SHARED_CACHING = (b"public", b"private", b"s-maxage")
+_DIRECTIVE = re.compile(rb'[^\s,](?:"[^"]*"|[^,])*')
+_URL = re.compile(rb"(?:(https?:)?//([^/?#]*))?([^?#]*)(.*)", re.IGNORECASE | re.DOTALL)
+
+
+class ResponseFilter:
+    def __init__(self, route: RouteSettings, upstream_url: str, relay_does_cors: bool) -> None:
+        self._private = private = not route.public
+        owned = (b"x-accel-", b"access-control-") if private or relay_does_cors else (b"x-accel-",)
+        self._rules = Rules(
+            _INSPECTED,
+            lambda name: (
+                name in _THE_RELAYS_OWN
+                or name.startswith(owned)
+                or (private and name.endswith(_CDN_CACHING))
+            ),
+        )
+        self._cookies = encoded(route.forward_cookies)
+        self._prefix = route.prefix.encode()
+        url = urlsplit(upstream_url)
+        self._base = url.path.encode() or b"/"
+        self._authority = _without_default_port(url.netloc.encode())
+
+    def apply(self, status: int, reason: bytes, received: Sequence[Field]) -> Head:
+        rules = self._rules
+        kept: list[Field] = []
+        connection = caching = b""
+        length = None
+        events = compressed = False
+        for field in received:
+            rule = rules[field[0]]
+            if not rule:
+                kept.append(field)
+            elif rule == b"content-type":
+                events = field[1].partition(b";")[0].strip().lower() == b"text/event-stream"
+                kept.append(field)
+            elif rule == b"transfer-encoding":
+                if field[1].strip().lower() != b"chunked":
+                    raise Failure.of(Outcome.UPSTREAM_BROKE, "unsupported Transfer-Encoding")
+            elif rule == b"cache-control":
+                caching += b"," + field[1]
+            elif rule == b"connection":
+                connection += b"," + field[1]
+            elif rule == b"content-length":
+                length = int(field[1].lstrip(b"0").strip() or 0)
+            elif rule == b"content-encoding":
+                compressed |= field[1].strip().lower() not in (b"identity", b"")
+                kept.append(field)
+            elif rule == b"set-cookie":
+                if cookie_name(field[1]) in self._cookies:
+                    kept.append(field)
+            elif rule is not DROP:
+                kept.append((field[0], self._public_location(field[1].strip())))
+        if connection:
+            kept = without_connection_options(kept, connection)
+        lines = header_lines(kept) + _cache_control_line(caching, self._private, events)
+        return Head(status, reason, lines, length, events and not compressed and length is None)
+
+    def _public_location(self, location: bytes) -> bytes:
+        match = _URL.fullmatch(location)
+        assert match  # every part is optional
+        authority, path, rest = match.group(2, 3, 4)
+        if authority is not None:
+            # Any scheme: an upstream that honours X-Forwarded-Proto names the public one.
+            if _without_default_port(authority) != self._authority:
+                return location
+            path = path or b"/"
+        if not path or not (path + b"/").startswith(self._base.rstrip(b"/") + b"/"):
+            return location
+        path = swap_prefix(path, self._base, self._prefix)
+        # A browser reads a leading "//" as the start of another host's name.
+        return (b"/." + path if path[1:2] in (b"/", b"\\") else path) + rest
+
+
+def _without_default_port(authority: bytes) -> bytes:
+    return authority.lower().removesuffix(b":80").removesuffix(b":443")
+
+
+@lru_cache(256)
+def _cache_control_line(received: bytes, private: bool, events: bool) -> bytes:
+    directives = [directive.strip() for directive in _DIRECTIVE.findall(received)]
+    if private:
+        allowed = [each for each in directives if not each.lower().startswith(_SHARED_CACHING)]
+        directives = [b"private", *(allowed if directives else [b"no-store"])]
+    if events and b"no-transform" not in received.lower():
+        directives.append(b"no-transform")
+    return b"Cache-Control: %b\r\n" % b", ".join(directives) if directives else b""

@@ -1,0 +1,305 @@
+"""One connection to an upstream, and the pump: each read is parsed and written on at once.
+
+A frame costs no task, future, timer or log call. `data_received` is all of its path.
+"""
+
+import asyncio
+import os
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+from typing import cast
+
+from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
+
+from relay.alarm import Alarm
+from relay.config.settings import RouteSettings
+from relay.errors import Failure
+from relay.model import Field, Outcome, Sink
+from relay.proxy.response_fields import ResponseFilter
+
+MAX_HEAD_SIZE = 64 * 1024
+# Below the keep-alive of common servers (gunicorn 2 s, uvicorn and Node 5 s): a request that
+# meets a closing connection fails, since the relay never sends one twice.
+POOLED_SECONDS = 1.5
+# After this a connection is not reused, so that traffic follows a name to its new address.
+REUSED_SECONDS = 30
+MAX_POOLED = 256
+
+Pool = dict["UpstreamConnection", None]
+
+
+class UpstreamConnection(asyncio.Protocol):
+    """Carries one exchange at a time, and returns to `pool` only after a whole, clean one."""
+
+    __slots__ = (
+        "_alarm",
+        "_bodiless",
+        "_body",
+        "_complete",
+        "_done",
+        "_fault",
+        "_feed",
+        "_fields",
+        "_filter",
+        "_framing_bytes",
+        "_framing_since",
+        "_heard_at",
+        "_keep_alive",
+        "_opened_at",
+        "_parser",
+        "_paused",
+        "_pool",
+        "_reason",
+        "_route",
+        "_send",
+        "_sink",
+        "_steady",
+        "_transport",
+        "_until_close",
+        "_writable",
+        "on_body",
+        "started",
+        "status",
+        "uploading",
+    )
+    _transport: asyncio.Transport
+    _sink: Sink
+    _send: Callable[[bytes], None]
+
+    def __init__(self, route: RouteSettings, response_filter: ResponseFilter, pool: Pool) -> None:
+        self._route = route
+        self._filter = response_filter
+        self._pool = pool
+        self._body: list[bytes] = []
+        self.on_body = self._body.append
+        self._fields: list[Field] = []
+        self._parser = HttpResponseParser(self)
+        self._feed = self._parser.feed_data
+        self._alarm = Alarm(self._check_deadline)
+        self._done: asyncio.Future[Failure | None] | None = None
+        self._writable: asyncio.Future[None] | None = None
+        self._opened_at = self._heard_at = self._framing_since = monotonic()
+        self._framing_bytes = self.status = 0
+        self._fault = ""
+        self._reason = b""
+        self._complete = True
+        self._steady = self._paused = self._bodiless = self._keep_alive = self._until_close = False
+        self.started = self.uploading = False
+
+    def exchange(
+        self, request: bytes, sink: Sink, head_only: bool, uploading: bool
+    ) -> asyncio.Future[Failure | None]:
+        """Sends `request` and pumps the response to `sink`. The result says how it ended."""
+        self._done = done = asyncio.get_running_loop().create_future()
+        self._sink, self._send = sink, sink.send
+        self._bodiless, self.uploading = head_only, uploading
+        self._complete = self.started = False
+        self._framing_bytes = self.status = 0
+        self._heard_at = now = monotonic()
+        self._alarm.no_later_than(now + self._route.first_byte_timeout)
+        sink.attach(self)
+        if self._transport.is_closing():
+            self.fail(Failure.of(Outcome.UPSTREAM_BROKE, "closed before the request"))
+        else:
+            self._transport.write(request)
+        return done
+
+    async def upload(self, piece: bytes, last: bool) -> None:
+        """Sends more of the request, and waits until the upstream has room for the next piece."""
+        if self._transport.is_closing():
+            return
+        self._heard_at = monotonic()
+        self.uploading = not last
+        self._transport.write(piece)
+        if self._writable and not last:
+            await self._writable
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            self._feed(data)
+        except (HttpParserError, HttpParserUpgrade) as error:
+            self._steady, self._fault = False, f"malformed response ({type(error).__name__})"
+        body = self._body
+        if self._steady and body:
+            self._heard_at = monotonic()
+            self._send(body.pop() if len(body) == 1 else self._take_body())
+        else:
+            self._advance(len(data))
+
+    def _take_body(self) -> bytes:
+        body = b"".join(self._body)
+        self._body.clear()
+        return body
+
+    def _advance(self, size: int) -> None:
+        """Any read but a plain piece of body: the head, the end, bare framing or a fault."""
+        if not self._done:
+            return self._close()  # it spoke unasked
+        body = self._take_body()
+        if self.started:
+            if body:
+                self._send(body)
+            elif not self._complete:
+                self._count_framing(size)
+        elif self.status:
+            self._start(body)
+        else:
+            self._count_framing(size)
+        if self._complete:
+            self._finish()
+        elif self._fault:
+            self.fail(Failure.of(Outcome.UPSTREAM_BROKE, self._fault))
+
+    def _start(self, body: bytes) -> None:
+        try:
+            head = self._filter.apply(self.status, self._reason, self._fields)
+        except Failure as failure:
+            return self.fail(failure)
+        if len(head.fields) > MAX_HEAD_SIZE:
+            return self.fail(Failure.of(Outcome.UPSTREAM_BROKE, "headers too large"))
+        if self._bodiless:
+            # llhttp cannot be told that this answers HEAD, so the connection is not reused.
+            body, self._complete, self._keep_alive = b"", True, False
+        elif not self._keep_alive and head.length is None:
+            names = [name.lower() for name, _ in self._fields]
+            self._until_close = b"transfer-encoding" not in names
+        self._fields.clear()
+        self.started, self._steady = True, not self._complete
+        self._heard_at = now = monotonic()
+        self._alarm.no_later_than(now + self._route.idle_timeout)
+        self._sink.start(head, body, self._complete)
+
+    def _count_framing(self, size: int) -> None:
+        """Bounds what the parser may collect between two pieces of body: a head or trailers."""
+        if self._framing_since != self._heard_at:
+            self._framing_since, self._framing_bytes = self._heard_at, 0
+        self._framing_bytes += size
+        if self._framing_bytes > MAX_HEAD_SIZE:
+            self._fault = "headers too large"
+
+    # llhttp's callbacks. `on_body` is a list's `append`, which runs no Python.
+
+    def on_message_begin(self) -> None:
+        if self._complete:
+            raise HttpParserError
+        self._reason = b""
+        self._fields.clear()
+
+    def on_status(self, piece: bytes) -> None:
+        self._reason += piece
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._fields.append((name, value))
+
+    def on_headers_complete(self) -> None:
+        status = self._parser.get_status_code()
+        if status < 100 or status == 101:
+            raise HttpParserError
+        if status >= 200:  # interim responses are passed over
+            self.status, self._keep_alive = status, self._parser.should_keep_alive()
+
+    def on_message_complete(self) -> None:
+        if self.status:
+            self._complete, self._steady = True, False
+
+    # How an exchange ends.
+
+    def _finish(self) -> None:
+        if not self._done:
+            return
+        reusable = self._keep_alive and not (self._fault or self.uploading or self._writable)
+        self._settle(None)
+        self._heard_at = now = monotonic()
+        young = now - self._opened_at < REUSED_SECONDS
+        if reusable and young and len(self._pool) < MAX_POOLED and not self._transport.is_closing():
+            if self._paused:
+                self.resume()
+            self._pool[self] = None
+            self._alarm.no_later_than(now + POOLED_SECONDS)
+        else:
+            self._close()
+
+    def fail(self, failure: Failure) -> None:
+        if self._done:
+            self._settle(failure)
+            self._close()
+
+    def _settle(self, result: Failure | None) -> None:
+        assert self._done
+        if not self._done.done():
+            self._done.set_result(result)
+        self._sink.attach(None)
+        self._done, self._steady = None, False
+        del self._sink, self._send
+
+    def _close(self) -> None:
+        self._pool.pop(self, None)
+        self._transport.abort()
+
+    def _check_deadline(self, now: float) -> None:
+        if not self._done:
+            if self._alarm.passed(self._heard_at + POOLED_SECONDS, now):
+                self._close()
+            return
+        if self._paused or (self.uploading and not self._writable):
+            self._heard_at = now  # the wait is for the client, which has its own deadline
+        if self.started:
+            if self._alarm.passed(self._heard_at + self._route.idle_timeout, now):
+                self.fail(Failure.of(Outcome.UPSTREAM_STALLED, "idle_timeout"))
+        elif self._alarm.passed(self._heard_at + self._route.first_byte_timeout, now):
+            self.fail(Failure.of(Outcome.UPSTREAM_TIMEOUT, "first_byte_timeout"))
+
+    # Source
+
+    def pause(self) -> None:
+        self._paused = True
+        self._transport.pause_reading()
+
+    def resume(self) -> None:
+        self._paused, self._heard_at = False, monotonic()
+        self._transport.resume_reading()
+
+    def abandon(self, outcome: Outcome) -> None:
+        self.fail(Failure.of(outcome))
+
+    # asyncio.Protocol
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def pause_writing(self) -> None:
+        self._writable = asyncio.get_running_loop().create_future()
+
+    def resume_writing(self) -> None:
+        if self._writable and not self._writable.done():
+            self._writable.set_result(None)
+        self._writable = None
+
+    def eof_received(self) -> None:
+        self._pool.pop(self, None)
+        # libuv reports a reset that comes right behind data as a plain end.
+        if self._until_close and self._done and not self._was_reset():
+            self._finish()
+        self.fail(Failure.of(Outcome.UPSTREAM_BROKE, "closed early"))
+
+    def _was_reset(self) -> bool:
+        sock = self._transport.get_extra_info("socket")
+        return bool(sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._done and exc:
+            self._read_last_words()
+        self.fail(Failure.of(Outcome.UPSTREAM_BROKE, type(exc).__name__ if exc else "closed early"))
+        self._pool.pop(self, None)
+        self._alarm.close()
+        del self._parser, self._feed  # they refer back to this object
+
+    def _read_last_words(self) -> None:
+        """An upstream that refuses an upload and closes fails the write before it is heard."""
+        sock = self._transport.get_extra_info("socket")
+        if sock and not self._transport.get_extra_info("sslcontext"):
+            with suppress(OSError):
+                while self._done and (data := os.read(sock.fileno(), MAX_HEAD_SIZE)):
+                    self.data_received(data)
