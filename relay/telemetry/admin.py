@@ -1,0 +1,67 @@
+"""The admin port, which serves /metrics in Prometheus's format."""
+
+import socket
+from collections.abc import Awaitable, Callable, Iterator
+from itertools import accumulate
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
+
+from relay.telemetry.metrics import BUCKETS, HISTOGRAM_SIZE, Snapshot
+
+_GAUGES = {"open_streams": "Requests being relayed or replayed, and runs with no client."}
+_COUNTERS = {
+    "requests": "Requests that have ended.",
+    "response_bytes": "Body bytes sent to clients, counted when each request ends.",
+    "resumes": "Replays of a run, counted when each ends.",
+    "dropped_log_lines": "Log lines lost because standard output would not take them.",
+}
+_HISTOGRAMS = {
+    "time_to_headers_seconds": "From a request's arrival to its response's headers.",
+    "time_to_first_byte_seconds": "From a request's arrival to its response's first body byte.",
+    "longest_gap_seconds": "The longest silence between two pieces of a response.",
+    "request_duration_seconds": "From a request's arrival to its end.",
+    "event_loop_lag_seconds": "How late a worker's timer fires, sampled four times a second.",
+}
+_METRICS = {"gauge": _GAUGES, "counter": _COUNTERS, "histogram": _HISTOGRAMS}
+_BOUNDS = [*(str(float(bound)) for bound in BUCKETS), "+Inf"]
+
+
+class _Exposition:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+
+    def collect(self) -> Iterator[Metric]:
+        families = {
+            name: Metric(f"relay_{name}", text, kind)
+            for kind, described in _METRICS.items()
+            for name, text in described.items()
+        }
+        for (name, route, detail), value in self._snapshot.items():
+            family, labels = families[name], {"route": route} if route else {}
+            if family.type != "histogram":
+                suffix = "_total" if family.type == "counter" else ""
+                outcome = {"outcome": str(detail)} if detail else {}
+                family.add_sample(family.name + suffix, labels | outcome, value)
+            elif detail == 0:
+                *counts, seconds = (self._snapshot[name, route, n] for n in range(HISTOGRAM_SIZE))
+                for bound, count in zip(_BOUNDS, accumulate(counts), strict=True):
+                    family.add_sample(f"{family.name}_bucket", labels | {"le": bound}, count)
+                family.add_sample(f"{family.name}_count", labels, sum(counts))
+                family.add_sample(f"{family.name}_sum", labels, seconds)
+        yield from families.values()
+
+
+async def serve_metrics(
+    listener: socket.socket, snapshot: Callable[[], Awaitable[Snapshot]]
+) -> web.AppRunner:
+    async def metrics(request: web.Request) -> web.Response:
+        text = generate_latest(_Exposition(await snapshot()))
+        return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+    app = web.Application()
+    app.router.add_get("/metrics", metrics)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+    await runner.setup()
+    await web.SockSite(runner, listener).start()
+    return runner

@@ -1,0 +1,105 @@
+"""The log: JSON lines on standard output, or readable ones where that is a terminal.
+
+No line may hold a token, a cookie, a query string or a body.
+"""
+
+import logging
+import os
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any
+
+import orjson
+import structlog
+from structlog.typing import EventDict, FilteringBoundLogger
+
+from relay.errors import Failure
+from relay.model import Record
+from relay.telemetry.writer import LineWriter
+
+_STDOUT = 1
+_MAX_TEXT = 512
+_JSON_OPTIONS = orjson.OPT_APPEND_NEWLINE | orjson.OPT_UTC_Z
+
+
+def _as_json(_logger: object, level: str, event: EventDict) -> bytes:
+    event["level"], event["time"] = level, datetime.now(UTC)
+    try:
+        return orjson.dumps(event, str, _JSON_OPTIONS)
+    except TypeError:  # a lone surrogate
+        return orjson.dumps(_escaped(event), str, _JSON_OPTIONS)
+
+
+def _for_terminal(logger: object, level: str, event: EventDict) -> bytes:
+    shown = {key: value for key, value in _escaped(event).items() if value is not None}
+    shown |= {"level": level, "timestamp": f"{datetime.now():%H:%M:%S}"}
+    return f"{_console(logger, level, shown)}\n".encode()
+
+
+def _escaped(event: EventDict) -> dict[str, Any]:
+    return {
+        key: ascii(value) if isinstance(value, str) and not value.isprintable() else value
+        for key, value in event.items()
+    }
+
+
+_console = structlog.dev.ConsoleRenderer(
+    colors=not os.environ.get("NO_COLOR"), sort_keys=False, pad_event_to=0
+)
+writer = LineWriter(_STDOUT)
+log: FilteringBoundLogger = structlog.wrap_logger(
+    writer,
+    processors=[_for_terminal if os.isatty(_STDOUT) else _as_json],
+    wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+).bind()
+
+
+def log_request(record: Record, failure: Failure | None, now: float) -> None:
+    identity, started_at = record.identity, record.started_at
+    line: dict[str, object] = {
+        "request_id": record.request_id,
+        "outcome": record.outcome,
+        "status": record.status or None,
+        "method": record.method,
+        "path": record.path[:_MAX_TEXT].decode("ascii", "backslashreplace"),
+        "route": record.route or None,
+        "tenant": identity and identity.tenant,
+        "user": identity and identity.user,
+        "client": record.client.partition(",")[0],
+        "bytes": record.sent,
+        "duration_ms": int((now - started_at) * 1e4) / 10,
+    }
+    if record.first_byte_at:
+        line["first_byte_ms"] = int((record.first_byte_at - started_at) * 1e4) / 10
+    if record.detached:
+        line["detached"] = True
+    if failure:
+        line["code"], line["cause"] = failure.code, (failure.cause or failure.detail)[:_MAX_TEXT]
+    log.info("request", **line)
+
+
+def describe(error: BaseException) -> str:
+    """An unexpected error's type and place. Its message could quote a request."""
+    frames = reversed(traceback.extract_tb(error.__traceback__)[-4:])
+    places = [f"{os.path.basename(frame.filename)}:{frame.lineno}" for frame in frames]
+    return f"{type(error).__name__} at {' < '.join(places)}"
+
+
+class _LibraryHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info and record.exc_info[1]
+        # The unformatted first line only: the rest is where libraries put what they received.
+        message = str(record.msg).partition("\n")[0][:_MAX_TEXT]
+        log.warning("library", name=record.name, message=message, error=error and describe(error))
+
+
+@contextmanager
+def logging_on() -> Iterator[None]:
+    logging.basicConfig(handlers=[_LibraryHandler()], level=logging.WARNING)
+    writer.start()
+    try:
+        yield
+    finally:
+        writer.close(patience=1)
