@@ -1,0 +1,1 @@
+"""Runs that outlive their client: recording, replaying and stopping them."""

@@ -1,0 +1,35 @@
+"""The store that the settings ask for."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
+
+from relay.config.settings import StoreSettings
+from relay.store.logs import Logs
+from relay.store.slots import Slots
+from relay.store.values import MemoryValues, Values
+
+
+@dataclass(frozen=True)
+class Store:
+    values: Values
+    slots: Slots
+    logs: Logs
+
+
+@asynccontextmanager
+async def open_store(settings: StoreSettings) -> AsyncIterator[Store]:
+    """Does not wait for Redis: the relay starts, and streams, without it."""
+    if settings.url is None:
+        yield Store(MemoryValues(), Slots(), Logs(settings))
+        return
+
+    from relay.store.redis.link import Link
+    from relay.store.redis.logs import RedisLogs
+    from relay.store.redis.slots import RedisSlots
+    from relay.store.redis.values import RedisValues
+
+    async with aclosing(Link(settings.url.get_secret_value(), settings.cluster)) as link:
+        logs = RedisLogs(settings, link)
+        yield Store(RedisValues(link), RedisSlots(link), logs)
+        await logs.flush()

@@ -1,0 +1,114 @@
+"""The connection to Redis: every wait is bounded, and while Redis is down nothing waits at all."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
+from typing import Any
+
+from redis.asyncio import Redis, RedisCluster
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import RedisClusterException, RedisError
+
+from relay.errors import SetupError
+from relay.store.redis import keys
+from relay.store.values import StoreUnavailable
+from relay.telemetry.log import describe, log
+
+TIMEOUT = 1.0
+_RETRY_SECONDS = 0.25
+_MAX_PARALLEL_CALLS = 32
+_FAILURES = (RedisError, RedisClusterException, OSError)
+
+Argument = str | bytes | int
+
+
+def milliseconds(seconds: float) -> int:
+    return max(1, round(seconds * 1000))
+
+
+class Link:
+    def __init__(self, url: str, cluster: bool) -> None:
+        options: dict[str, Any] = {
+            "protocol": 2,
+            "retry": Retry(NoBackoff(), 0),
+            "socket_timeout": None,
+            "max_connections": 4096,  # the calls above, and one for each process followed
+        }
+        try:
+            self.redis: Any = (RedisCluster if cluster else Redis).from_url(url, **options)
+        except (ValueError, TypeError, RedisClusterException):
+            raise SetupError("store.url: not a Redis URL; write redis://HOST:PORT/DB") from None
+        self.up = asyncio.Event()
+        self.up.set()
+        self._turns = asyncio.Semaphore(_MAX_PARALLEL_CALLS)
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def call(self, command: Callable[[], Awaitable[Any]], blocks_for: float = 0) -> Any:
+        """Raises StoreUnavailable for any failure."""
+        if not self.up.is_set():
+            raise StoreUnavailable
+        try:
+            async with asyncio.timeout(TIMEOUT + blocks_for):
+                if blocks_for:
+                    return await command()
+                async with self._turns:
+                    return await command()
+        except _FAILURES as error:
+            if self.up.is_set():
+                self.up.clear()
+                # Only the type: Redis quotes the arguments of a command that it refuses.
+                log.warning("store_unavailable", cause=type(error).__name__)
+                self.spawn(self._recover())
+            raise StoreUnavailable from None
+
+    def script(self, source: str) -> Callable[[Sequence[str], Sequence[Argument]], Awaitable[Any]]:
+        registered = self.redis.register_script(source)
+        return lambda script_keys, arguments: self.call(lambda: registered(script_keys, arguments))
+
+    async def _recover(self) -> None:
+        while not self.up.is_set():
+            await asyncio.sleep(_RETRY_SECONDS)
+            with suppress(*_FAILURES):
+                async with asyncio.timeout(TIMEOUT):
+                    # A write, since a full or read-only Redis still answers PING.
+                    await self.redis.set(keys.PROBE, b"", px=1)
+                    self.up.set()
+        log.info("store_recovered")
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Runs `work` behind the scenes, until it ends, Redis fails it or the link closes."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._reap)
+
+    def repeat(self, step: Callable[[], Awaitable[None]], pause: float = 0) -> None:
+        """Runs `step` again and again, whenever Redis is up."""
+
+        async def loop() -> None:
+            while await self.up.wait():
+                try:
+                    await step()
+                except StoreUnavailable:
+                    continue
+                except Exception as error:
+                    log.error("store_failed", cause=describe(error))
+                    await asyncio.sleep(TIMEOUT)
+                await asyncio.sleep(pause)
+
+        self.spawn(loop())
+
+    def _reap(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        error = None if task.cancelled() else task.exception()
+        if error and not isinstance(error, StoreUnavailable):
+            log.error("store_failed", cause=describe(error))
+
+    async def aclose(self) -> None:
+        self.up.clear()
+        for task in self._tasks:
+            task.cancel()
+        with suppress(*_FAILURES):
+            async with asyncio.timeout(TIMEOUT):
+                await asyncio.gather(*self._tasks, return_exceptions=True)
+                await self.redis.aclose()
