@@ -104,7 +104,6 @@ class ServerSettings(Section):
     max_streams: Count = 10_000
     trusted_proxies: list[Annotated[str, AfterValidator(_network)]] = []
     allowed_origins: list[Origin] = []
-    otlp_url: HttpUrl | None = None
 
 
 class RouteSettings(Section):
@@ -145,7 +144,9 @@ class RouteSettings(Section):
             raise ValueError("resume, require_scopes and require_roles need a login; unset public")
         if self.chat_paths and not self.resume:
             raise ValueError("chat_paths needs resume = true")
-        if not all(f"{path}/".startswith(f"{self.prefix.rstrip('/')}/") for path in self.chat_paths):
+        if not all(
+            f"{path}/".startswith(f"{self.prefix.rstrip('/')}/") for path in self.chat_paths
+        ):
             raise ValueError(f"each of chat_paths must start with the prefix, {self.prefix}")
         if self.ca_file and not any(url.lower().startswith("https:") for url in self.upstream):
             raise ValueError("ca_file has no effect without TLS; make the upstream https")
@@ -218,17 +219,32 @@ class Settings(BaseSettings):
         return self
 
     @model_validator(mode="after")
-    def _extras_installed(self) -> Self:
+    def _ports_differ(self) -> Self:
+        admin = self.server.admin_listen
+        if admin and admin.port and admin.port == self.server.listen.port:
+            raise ValueError("server.admin_listen: has server.listen's port; choose another")
+        return self
+
+    @model_validator(mode="after")
+    def _redis_installed(self) -> Self:
         if self.store.url and not find_spec("redis"):
             raise ValueError("store.url: needs the redis extra; install the relay with [redis]")
-        if self.server.otlp_url and not find_spec("opentelemetry"):
-            raise ValueError("server.otlp_url: needs the otel extra; install the relay with [otel]")
         return self
 
     @model_validator(mode="after")
     def _oidc_knows_its_address(self) -> Self:
         if self.auth.oidc and not self.server.public_url:
             raise ValueError("server.public_url: auth.oidc needs it; set what the browser sees")
+        return self
+
+    @model_validator(mode="after")
+    def _login_cookies_stay(self) -> Self:
+        for name, route in self.routes.items():
+            if leaked := self.auth.cookie_names.intersection(route.forward_cookies):
+                raise ValueError(
+                    f"routes.{name}.forward_cookies: {leaked.pop()} holds the user's own token, "
+                    "which no upstream may see; remove it"
+                )
         return self
 
     @model_validator(mode="after")

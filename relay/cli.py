@@ -1,0 +1,98 @@
+"""The `relay` command. Each subcommand imports only what it uses, so that all start quickly."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from relay.errors import SetupError
+
+
+def _serve(options: argparse.Namespace) -> int:
+    from relay.server.start import serve
+
+    return serve(options.config)
+
+
+def _init(options: argparse.Namespace) -> int:
+    from relay.tools.init import write_starter_files
+
+    print(write_starter_files(Path(), options.dev))
+    return 0
+
+
+def _token(options: argparse.Namespace) -> int:
+    from relay.auth.dev_token import user_token
+    from relay.config.load import load_settings
+
+    login = load_settings(options.config).auth.jwt
+    if login is None:
+        raise SetupError("auth.jwt.secret: not set; `relay init --dev` writes a config with one")
+    print(user_token(login, options.user, options.tenant, options.ttl))
+    return 0
+
+
+def _check(options: argparse.Namespace) -> int:
+    from relay.config.load import load_settings
+    from relay.tools.check import effective_settings
+
+    print(effective_settings(load_settings(options.config)))
+    return 0
+
+
+def _lifetime(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) <= 86_400:
+        raise argparse.ArgumentTypeError("must be from 1 to 86400 seconds")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="relay", description="A streaming backend-for-frontend for agent services."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    config = argparse.ArgumentParser(add_help=False)
+    config.add_argument("--config", type=Path, metavar="FILE", help="default: relay.toml")
+
+    commands.add_parser("serve", parents=[config], help="run the relay").set_defaults(run=_serve)
+
+    init = commands.add_parser("init", help="write relay.toml and a private key, here")
+    init.add_argument("--dev", action="store_true", help="add a login secret, for `relay token`")
+    init.set_defaults(run=_init)
+
+    token = commands.add_parser("token", parents=[config], help="print a user token, for trying")
+    token.add_argument("--user", required=True)
+    token.add_argument("--tenant", required=True)
+    token.add_argument("--ttl", type=_lifetime, default=900, help="seconds; default: 900")
+    token.set_defaults(run=_token)
+
+    check = commands.add_parser("check", parents=[config], help="validate and print the settings")
+    check.set_defaults(run=_check)
+
+    # These two parse their own options.
+    commands.add_parser("demo", help="run an agent, the relay and a chat page")
+    commands.add_parser("doctor", help="find the hop that buffers a stream")
+    return parser
+
+
+def _run(arguments: list[str]) -> int:
+    if arguments[:1] == ["doctor"]:
+        from relay.tools.doctor.command import main as doctor
+
+        return doctor(arguments[1:])
+    if arguments[:1] == ["demo"]:
+        from relay.tools.demo.command import main as demo
+
+        return demo(arguments[1:])
+    options = _parser().parse_args(arguments)
+    return int(options.run(options))
+
+
+def main() -> int:
+    try:
+        return _run(sys.argv[1:])
+    except SetupError as error:
+        for line in str(error).splitlines():
+            print(f"relay: {line}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

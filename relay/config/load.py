@@ -1,0 +1,138 @@
+"""From a TOML file and the environment to Settings, or to a line that says what to fix."""
+
+import os
+import tomllib
+from collections.abc import Iterator
+from contextlib import chdir
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+from pydantic_settings import SettingsError
+
+from relay.config.settings import Settings
+from relay.errors import SetupError
+
+DEFAULT_FILE = Path("relay.toml")
+_PREFIX = "RELAY_"
+_MAX_FILE_SIZE = 4 * 2**20
+
+Place = tuple[str | int, ...]
+
+
+def load_settings(file: Path | None) -> Settings:
+    """With no `file`: relay.toml if the current folder has one, else the environment alone."""
+    variables = _variables()
+    if file is None and DEFAULT_FILE.exists():
+        file = DEFAULT_FILE
+    if file is None and not variables:
+        raise SetupError(
+            f"no {DEFAULT_FILE} here and no {_PREFIX}* settings: "
+            "run `relay init`, or name a file with --config"
+        )
+    tables = _read(file) if file else {}
+    try:
+        with chdir(file.parent if file else "."):
+            return Settings(**tables)
+    except SettingsError as error:
+        section = str(error).partition('"')[2].partition('"')[0].upper()
+        raise SetupError(
+            f'{_PREFIX}{section}*: a list in the environment must be JSON, such as ["a", "b"]'
+        ) from None
+    except ValidationError as error:
+        lines = [_explain(each, file, variables) for each in error.errors(include_url=False)]
+        raise SetupError("\n".join(lines)) from None
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        with file.open(encoding="utf-8-sig") as stream:
+            text = stream.read(_MAX_FILE_SIZE + 1)
+        if len(text) > _MAX_FILE_SIZE:
+            raise SetupError(f"{file}: over {_MAX_FILE_SIZE >> 20} MiB; is it the settings file?")
+        tables = tomllib.loads(text)
+    except OSError as error:
+        raise SetupError(f"{file}: {error.strerror}; check --config, or run `relay init`") from None
+    except UnicodeError:
+        raise SetupError(f"{file}: not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SetupError(f"{file}: not valid TOML: {error}") from None
+    # Checked here because BaseSettings takes some names as options of its own.
+    for name in tables.keys() - Settings.model_fields.keys():
+        raise SetupError(f"{file}: {name}: {_unknown((name,))}")
+    return tables
+
+
+def _variables() -> set[str]:
+    """The variables that hold settings. Others, such as Kubernetes's RELAY_PORT, are left alone."""
+    names = {name.upper() for name in os.environ if name.upper().startswith(_PREFIX)}
+    proper = {_variable(place) for place in _places(Settings)}
+    by_letters = {name.replace("_", ""): name for name in proper if "__" in name}
+    for name in sorted(names - proper):
+        if meant := by_letters.get(name.replace("_", "")):
+            raise SetupError(f"{name}: not a setting; did you mean {meant}?")
+        if "__" not in name and name.startswith(f"{_PREFIX}ROUTES_"):
+            raise SetupError(f"{name}: not a setting; write it as {_PREFIX}ROUTES__NAME__KEY")
+        section = name.removeprefix(_PREFIX).partition("__")[0].lower()
+        if "__" in name and section not in Settings.model_fields:
+            raise SetupError(f"{name}: {_unknown((section,))}")
+    return {name for name in names if "__" in name or name in proper}
+
+
+def _variable(place: Place) -> str:
+    return _PREFIX + "__".join(str(part) for part in place if isinstance(part, str)).upper()
+
+
+def _section_type(annotation: object) -> type[BaseModel] | None:
+    for candidate in (annotation, *get_args(annotation)):
+        if isinstance(candidate, type) and issubclass(candidate, BaseModel):
+            return candidate
+    return None
+
+
+def _places(model: type[BaseModel], at: Place = ()) -> Iterator[Place]:
+    for name, field in model.model_fields.items():
+        yield (*at, name)
+        if name != "routes" and (section := _section_type(field.annotation)):
+            yield from _places(section, (*at, name))
+
+
+def _unknown(place: Place) -> str:
+    model: type[BaseModel] = Settings
+    for part in place[:-1]:
+        if field := model.model_fields.get(str(part)) if part != _route_name(place) else None:
+            model = _section_type(field.annotation) or model
+    known = list(model.model_fields)
+    close = get_close_matches(str(place[-1]).lower(), known, n=1)
+    advice = f"did you mean {close[0]}?" if close else f"expected one of {', '.join(known)}"
+    return f"not a setting; {advice}"
+
+
+def _route_name(place: Place) -> str | int | None:
+    return place[1] if place[0] == "routes" and len(place) > 2 else None
+
+
+def _explain(error: ErrorDetails, file: Path | None, variables: set[str]) -> str:
+    place = error["loc"]
+    message = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    if error["type"] == "extra_forbidden":
+        message = _unknown(place)
+    elif error["type"] == "missing":
+        message = _MISSING.get(place, f"is required; add it, or set {_variable(place)}")
+    elif error["type"] in ("model_type", "dict_type"):
+        message = f"must be a table, written [{'.'.join(map(str, place))}]"
+    elif error["type"].startswith("byte_size"):
+        message = 'must be a number of bytes, or a size such as "10MiB"'
+    elif error["type"] in ("float_parsing", "float_type"):
+        message = "must be a number of seconds, such as 15 or 0.5"
+    origin = _variable(place) if _variable(place) in variables else file
+    setting = ".".join(part for part in place if isinstance(part, str))
+    return ": ".join(str(part) for part in (origin, setting, message) if part)
+
+
+_MISSING: dict[Place, str] = {
+    ("auth",): "no login method is set; add [auth.jwt], [auth.session] or [auth.oidc]",
+    ("service_token",): "key_file is required; `relay init` makes a key",
+}

@@ -1,0 +1,1 @@
+"""Processes: start, reload, drain and workers."""

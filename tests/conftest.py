@@ -1,0 +1,81 @@
+from contextlib import ExitStack, closing
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.processes import RedisServer, program
+from tests.support.relay import Relay
+from tests.support.wire import Client, Upstream
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile("long", settings.get_profile("seeded"), max_examples=20_000)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def cleanup():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def start_relay(tmp_path_factory, cleanup):
+    """Starts `relay serve`; takes what tests.support.relay.Relay does, but for the folder."""
+
+    def start(*arguments, **sections):
+        relay = Relay(tmp_path_factory.mktemp("relay"), *arguments, **sections).start()
+        cleanup.callback(relay.check_health)
+        cleanup.callback(relay.stop)
+        return relay
+
+    return start
+
+
+@pytest.fixture
+def start_upstream(cleanup):
+    return lambda *arguments, **options: cleanup.enter_context(
+        closing(Upstream(*arguments, **options))
+    )
+
+
+@pytest.fixture
+def upstream(start_upstream):
+    return start_upstream()
+
+
+@pytest.fixture
+def connect(cleanup):
+    """Opens a raw client connection to anything that has a `port`."""
+    return lambda server: cleanup.enter_context(closing(Client(server.port)))
+
+
+@pytest.fixture
+def redis_server(tmp_path_factory, cleanup):
+    server = RedisServer(tmp_path_factory.mktemp("redis"))
+    cleanup.callback(server.stop)
+    return server
+
+
+@pytest.fixture
+def redis_url(redis_server):
+    return redis_server.url
+
+
+@pytest.fixture
+async def browser():
+    """Headless Chromium, through Playwright's async API."""
+    from playwright.async_api import async_playwright
+
+    quiet = ["background-networking", "component-update", "sync", "quic", "gpu"]
+    async with async_playwright() as playwright:
+        chromium = await playwright.chromium.launch(
+            executable_path=program("chromium"), args=[f"--disable-{each}" for each in quiet]
+        )
+        yield chromium
+        await chromium.close()
