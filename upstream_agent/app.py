@@ -8,6 +8,7 @@ from aiohttp.typedefs import Handler, Middleware
 from pydantic import ValidationError
 
 from relay.verify import Unverified, Verifier
+from upstream_agent.clients.page import add_page
 from upstream_agent.conversations import Caller, Conversations, Turn
 from upstream_agent.encoding import SSE_HEADERS
 from upstream_agent.envelopes.ai_sdk import SDK_HEADERS, SdkRequest, sdk_frames
@@ -44,6 +45,7 @@ def create_app(verifier: Verifier, agents: Mapping[str, Agent | None]) -> web.Ap
     app.router.add_post("/api/script", play_script)
     for name, agent in agents.items():
         app.router.add_post(f"/api/{name}/{{envelope:stream|sdk}}", _endpoint(name, agent))
+    add_page(app)
     return app
 
 

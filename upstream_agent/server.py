@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 import sys
 from argparse import Namespace
@@ -42,8 +43,9 @@ async def _serve(options: Namespace) -> None:
         try:
             await web.TCPSite(runner, host, port, backlog=4096).start()
         except OSError as error:
+            cause = str(error.strerror).rpartition(": ")[2]  # asyncio's prefix repeats the address
             sys.exit(
-                f"upstream-agent: cannot listen on {host}:{port} ({error.strerror}); "
+                f"upstream-agent: cannot listen on {host}:{port} ({cause}); "
                 "choose another address with --listen"
             )
         log.info("listening on %s:%d", host, runner.addresses[0][1])
@@ -56,6 +58,10 @@ async def _agents(options: Namespace, stack: AsyncExitStack) -> dict[str, Agent 
     writer: Writer = ScriptedWriter(options.pace)
     if options.base_url and not options.model:
         sys.exit("upstream-agent: --base-url needs --model")
+    base_url = options.base_url or os.environ.get("OPENAI_BASE_URL")
+    key = os.environ.get("OPENAI_API_KEY")
+    if options.model and not (key or base_url):
+        sys.exit("upstream-agent: --model needs OPENAI_API_KEY, or the --base-url of a local model")
     try:
         from upstream_agent.agents.travel.agent import TravelAgent
         from upstream_agent.agents.travel.sandbox import open_sandbox
@@ -64,7 +70,7 @@ async def _agents(options: Namespace, stack: AsyncExitStack) -> dict[str, Agent 
             from upstream_agent.agents.model import ModelWriter, connect
             from upstream_agent.agents.support import SupportAgent
 
-            model = connect(options.model, options.base_url)
+            model = connect(options.model, base_url, key)
             chat, writer = SupportAgent(model), ModelWriter(model)
     except ModuleNotFoundError as missing:
         if options.model:

@@ -1,5 +1,8 @@
+import os
+import subprocess
 import time
 
+import aiohttp
 import jwt
 import pytest
 from aiohttp import web
@@ -8,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from relay.verify import Verifier
 from tests.agents.frames import parse
 from tests.agents.model_server import ModelServer
+from tests.support.processes import eventually, free_port, is_listening
 from upstream_agent.agents.mock import MockAgent
 from upstream_agent.agents.model import ModelWriter, connect
 from upstream_agent.agents.support import SupportAgent
@@ -91,10 +95,32 @@ async def model(aiohttp_server):
 @pytest.fixture
 async def online(serve_agents, sandbox, model, monkeypatch):
     """The agents with the real model client, talking to `model`."""
-    monkeypatch.setenv("OPENAI_API_KEY", "sk-private")
     for module in ("support", "travel.writing"):
         monkeypatch.setattr(f"upstream_agent.agents.{module}.MODEL_RETRY_PAUSE", 0.01)
-    client = connect("loopback", model.url)
+    client = connect("loopback", model.url, "sk-private")
     return await serve_agents(
         chat=SupportAgent(client), travel=TravelAgent(ModelWriter(client), sandbox, 0)
     )
+
+
+@pytest.fixture
+def start_behind_relay(start_relay, cleanup):
+    """Starts a relay, and behind it the process that `command(port, jwks_url)` describes."""
+
+    def start(command, env=None):
+        port = free_port()
+        relay = start_relay(f"http://127.0.0.1:{port}/api/")
+        process = subprocess.Popen(command(port, relay.jwks_url), env=os.environ | (env or {}))
+        cleanup.callback(process.wait)
+        cleanup.callback(process.kill)
+        eventually(lambda: process.poll() is not None or is_listening(port), "the agent")
+        assert process.poll() is None
+        return relay, process
+
+    return start
+
+
+@pytest.fixture
+async def http():
+    async with aiohttp.ClientSession() as session:
+        yield session

@@ -29,7 +29,7 @@ def block(code):
 
 
 class ModelServer:
-    """A reply is a status, or a list of deltas, events to wait for, CUT, END and finish reasons."""
+    """A reply is a status, or a list of deltas, events or seconds to wait, and ways to end."""
 
     def __init__(self):
         self.replies = []
@@ -73,6 +73,8 @@ class ModelServer:
                 except asyncio.CancelledError:
                     self.abandoned.set()
                     raise
+            elif isinstance(step, float):
+                await asyncio.sleep(step)
             elif isinstance(step, str):
                 finish = step
             else:

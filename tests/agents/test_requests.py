@@ -25,7 +25,11 @@ async def test_the_api_needs_a_service_token_and_its_tenant(offline, path):
     ):
         response = await offline.http.post(f"/api/{path}", json={}, headers=headers)
         assert (response.status, response.headers["WWW-Authenticate"]) == (401, "Bearer")
-    assert (await offline.http.get("/healthz")).status == 200
+
+
+@pytest.mark.parametrize("path", ["/healthz", "/page/"])
+async def test_the_rest_needs_none(offline, path):
+    assert (await offline.http.get(path)).status == 200
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,8 @@ async def emitted(run: Callable[[Emit], Coroutine[None, None, None]], restarts: 
         await task
     finally:
         task.cancel()
-        await asyncio.gather(task, return_exceptions=True)
+        # Shielded: Starlette cancels again at every await, which would abort the run's clean-up.
+        await asyncio.shield(asyncio.gather(task, return_exceptions=True))
 
 
 @dataclass

@@ -1,7 +1,5 @@
 """The client of an OpenAI-compatible model, with its failures translated."""
 
-import os
-import sys
 from collections.abc import AsyncGenerator, Sequence
 
 from langchain_core.language_models import LanguageModelInput
@@ -20,11 +18,7 @@ from upstream_agent.failures import ModelFailed, log
 SILENCE_LIMIT = 120
 
 
-def connect(name: str, base_url: str | None) -> ChatOpenAI:
-    base_url = base_url or os.environ.get("OPENAI_BASE_URL")
-    key = os.environ.get("OPENAI_API_KEY")
-    if not (key or base_url):
-        sys.exit("upstream-agent: --model needs OPENAI_API_KEY, or the --base-url of a local model")
+def connect(name: str, base_url: str | None, key: str | None) -> ChatOpenAI:
     return ChatOpenAI(
         model=name,
         base_url=base_url,

@@ -1,0 +1,126 @@
+"""The real `ai` package reads the /sdk endpoints, through the relay."""
+
+import asyncio
+import json
+from pathlib import Path
+from subprocess import PIPE
+
+from relay.verify import Verifier
+from tests.agents.commands import serving
+from tests.agents.model_server import CUT, block, call, text
+from tests.support.processes import free_port, program
+from tests.support.relay import bearer
+from upstream_agent import events as ev
+from upstream_agent.app import create_app
+
+FOLDER = Path(__file__).parent / "ai_sdk"
+REGENERATE = {}
+
+
+async def use_chat(relay, *chats):
+    """Each chat is an agent's name, then its steps. Returns what each step left on the screen."""
+    assert (FOLDER / "node_modules").is_dir(), f"run `npm ci` in {FOLDER}, as `make test` does"
+    plan = [
+        {
+            "api": f"{relay.url}/bff/{agent}/sdk",
+            "steps": [{"text": step} if isinstance(step, str) else step for step in steps],
+        }
+        for agent, *steps in chats
+    ]
+    node = await asyncio.create_subprocess_exec(
+        program("node"), FOLDER / "chat.mjs", stdin=PIPE, stdout=PIPE
+    )
+    output, _ = await node.communicate(json.dumps({"headers": bearer(), "chats": plan}).encode())
+    assert node.returncode == 0
+    return [Shown(**step) for chat in json.loads(output) for step in chat]
+
+
+class Shown:
+    def __init__(self, id, parts, error, finishReason=None):
+        self.id, self.error, self.finish_reason = id, error, finishReason
+        self.parts = [part for part in parts if part["type"] != "step-start"]
+        self.outline = " ".join(part["type"] for part in self.parts)
+        self.texts = [part["text"] for part in self.parts if part["type"] == "text"]
+        assert all(part["state"] == "done" for part in self.parts if part["type"] == "text")
+
+    def __getitem__(self, kind):
+        return next(part for part in self.parts if part["type"] == kind)
+
+
+async def test_the_offline_agents(start_behind_relay):
+    relay, _ = start_behind_relay(serving("--pace=0"))
+    approve = {"text": "Approve", "body": {"resume": True}}
+    shown = await use_chat(
+        relay,
+        ["chat", "Refund for A-1023?", "Your refund policy?", "Cancel A-1025"],
+        ["chat", "Cancel order A-1024", approve],
+        ["travel", "Where can I go?", "Book the Moon. My name is Ada.", REGENERATE],
+    )
+    refund, policy, refused, asked, approved, offer, booked, again = shown
+    assert [step.error for step in shown] == [None] * 8
+    assert all(step.id.startswith("msg_") for step in shown)
+
+    assert refund.outline == "data-thought tool-query_order data-thought tool-query_refund text"
+    assert refund["tool-query_order"]["input"] == {"order_id": "A-1023"}
+    assert refund["tool-query_order"]["output"]["status"] == "refunded"
+    assert policy.outline == "text"
+    assert policy.texts[0].startswith("You can return")
+    assert refused["tool-cancel_order"]["state"] == "output-error"
+    assert (asked.finish_reason, approved.finish_reason) == ("interrupted", "stop")
+    assert asked["data-interrupt"]["data"]["value"]["tool"] == "cancel_order"
+    assert approved["tool-cancel_order"]["output"]["status"] == "cancelled"
+
+    assert offer["data-component"]["data"]["component"] == "buttons"
+    assert "await pay" in booked["data-code"]["data"]["code"]
+    assert booked.outline.endswith("tool-pay text data-exit data-stats")
+    assert booked["data-exit"]["data"]["name"] == "booked"
+    assert again["data-exit"]["data"] == booked["data-exit"]["data"]
+
+
+async def test_both_agents_on_a_model_that_stumbles(start_behind_relay, model):
+    command = serving("--pace=0", "--model=m", f"--base-url={model.url}")
+    relay, _ = start_behind_relay(command, {"OPENAI_API_KEY": "sk-private"})
+    order = {"order_id": "A-1023"}
+    model.play(
+        text("Let me see.") + call("query_order", order) + call("query_refund", order, "b", 1),
+        [*text("It is lo"), 0.1, CUT],
+        text("It is ", "refunded."),
+        401,
+    )
+    chat, failed = await use_chat(relay, ["chat", "A-1023?", "Sure?"])
+    assert (chat.error, chat.texts) == (None, ["It is refunded."])
+    assert chat["data-thought"]["data"]["content"] == "Let me see."
+    assert chat["tool-query_refund"]["output"]["status"] == "completed"
+    assert failed.error == "The model answered with status 401."
+    assert model.headers[0]["Authorization"] == "Bearer sk-private"
+
+    model.play([*text("On it."), *block("1"), 0.1, CUT], block('say("Hello")\nlisten()'))
+    (travel,) = await use_chat(relay, ["travel", "Hi"])
+    assert travel.outline == "data-thought data-code text data-exit data-stats"
+    assert (travel.error, travel.texts) == (None, ["Hello"])
+
+
+async def test_a_restart_takes_nothing_else_with_it(start_relay, aiohttp_server):
+    async def tangled(turn):
+        for event in (
+            ev.Answer("Kept", "a"),
+            ev.Thought("Meanwhile", "search", {}, "call"),
+            ev.Answer("Withdrawn", "b"),
+            ev.Answer("Draft", "c"),
+            ev.Restart("b", "retry"),
+            ev.Tool("call", "search", ""),
+            ev.Answer(" whole", "a"),
+            ev.Message("a", "Kept whole"),
+            ev.Message("c", "Revised"),
+            ev.Done("content_filter"),
+        ):
+            yield event
+
+    port = free_port()
+    relay = start_relay(f"http://127.0.0.1:{port}/api/")
+    await aiohttp_server(create_app(Verifier(relay.jwks_url), {"chat": tangled}), port=port)
+    (shown,) = await use_chat(relay, ["chat", "?"])
+    assert (shown.error, shown.finish_reason) == (None, "content-filter")
+    assert shown.outline == "text data-thought tool-search text"
+    assert shown.texts == ["Kept whole", "Revised"]
+    assert shown["tool-search"]["state"] == "output-available"
