@@ -86,4 +86,7 @@ def run_blocking(work: Coroutine[Any, Any, _T]) -> _T:
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, work).result()
+        try:
+            return thread.submit(asyncio.run, work).result()
+        except AssertionError as failure:
+            raise failure.with_traceback(None) from None  # pages of asyncio would bury the timeline

@@ -81,34 +81,48 @@ async def measure(
     """Fill in the timeline. `watch` is called on the headers, and then on each arrival."""
     timeline = timeline or Timeline()
     timeline.url = request.public_url
-    recorder = _Recorder(request, timeline, watch)
-    async with httpx.AsyncClient(
-        http2=True,
-        verify=request.verify if request.url.lower().startswith("https") else False,
-        timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
-        # As in a browser, a proxy from the environment is not used for this machine.
-        mounts={f"all://{host}": None for host in ("localhost", "127.0.0.1", "[::1]")},
-    ) as client:
-        await recorder.record(client)
+    try:
+        client = _client(request)
+    except (ImportError, ValueError, httpx.InvalidURL):  # their messages quote the proxy's URL
+        timeline.ending = Ending.NO_STREAM
+        timeline.problem = "HTTP_PROXY, HTTPS_PROXY and ALL_PROXY may name only an HTTP proxy."
+        return timeline
+    async with client:
+        await _Recorder(request, timeline, watch, client).record()
     return timeline
+
+
+def _client(request: Request) -> httpx.AsyncClient:
+    url = httpx.URL(request.url)
+    verify = url.scheme == "https" and request.verify  # loading certificates takes a while
+    timeout = httpx.Timeout(None, connect=_CONNECT_SECONDS)
+    if url.host in ("localhost", "127.0.0.1", "::1"):  # as in a browser, never through a proxy
+        direct = httpx.AsyncHTTPTransport(http2=True, verify=verify)
+        return httpx.AsyncClient(transport=direct, timeout=timeout)
+    return httpx.AsyncClient(http2=True, verify=verify, timeout=timeout)
 
 
 class _Recorder:
     def __init__(
-        self, request: Request, timeline: Timeline, watch: Callable[[Timeline], object]
+        self,
+        request: Request,
+        timeline: Timeline,
+        watch: Callable[[Timeline], object],
+        client: httpx.AsyncClient,
     ) -> None:
+        self._client = client
         self._request = request
         self._timeline = timeline
         self._watch = watch
         self._zero = self._last_tick = time.monotonic()
 
-    async def record(self, client: httpx.AsyncClient) -> None:
+    async def record(self) -> None:
         timeline = self._timeline
         ticker = asyncio.create_task(self._tick())
         try:
             async with asyncio.timeout(self._request.max_time):
                 # Redirects are not followed: the credentials were meant for this URL alone.
-                response = await client.send(self._build(client), stream=True)
+                response = await self._client.send(self._build(), stream=True)
                 try:
                     timeline.ending = await self._read(response)
                 finally:
@@ -153,9 +167,9 @@ class _Recorder:
             self._timeline.connect_time += self._now()
             self._timeline.started = self._zero = self._last_tick = time.monotonic()
 
-    def _build(self, client: httpx.AsyncClient) -> httpx.Request:
+    def _build(self) -> httpx.Request:
         request = self._request
-        built = client.build_request(
+        built = self._client.build_request(
             request.method, request.url, content=request.body, extensions={"trace": self._trace}
         )
         built.headers["User-Agent"] = "Mozilla/5.0 (compatible; relay-doctor)"
@@ -182,6 +196,10 @@ class _Recorder:
         if not response.is_success or media_type not in _FRAME_ENDS:
             timeline.problem = self._explain_answer(response)
             timeline.problem += await self._detail(response, media_type)
+            return Ending.NO_STREAM
+        encoding = timeline.headers.get("content-encoding", "").lower()
+        if encoding == "zstd" and encoding not in self._client.headers["Accept-Encoding"]:
+            timeline.problem = "It is compressed with zstd: install the zstandard package."
             return Ending.NO_STREAM
         self._watch(timeline)
 

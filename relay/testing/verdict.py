@@ -17,7 +17,7 @@ _TOGETHER = 0.001  # frames this close came out of one buffer
 _PAUSE = 0.15  # a gap this long ends a burst
 _SPREAD = 0.1  # frames spread over this long did not wait for each other
 # nginx sends the headers with the first frame unless buffering is off. A short wait does no harm.
-_HEADERS_LATE = 1.2
+_HEADERS_LATE = 1.4
 
 
 class Verdict(StrEnum):

@@ -46,7 +46,8 @@ async def test_frames_are_drawn_while_the_stream_is_open(lockstep_upstream):
     assert rest.endswith("Verdict: streams.\n")
 
 
-async def test_curls_options_and_a_header_for_one_hop(doctor, tmp_path):
+async def test_curls_options_and_a_header_for_one_hop(doctor, tmp_path, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", "unusable://proxy")  # and not needed, on loopback
     seen = []
 
     async def note(request):
@@ -57,17 +58,25 @@ async def test_curls_options_and_a_header_for_one_hop(doctor, tmp_path):
     async with hops.serving(note) as url:
         await doctor(
             *("-sN", f"{url}/a%2Fb?q=%2B", *LOGIN, "-d", '{"q":"流"}', url),
-            *("-H", f"@{tmp_path}/headers", "--hop-header", 2, "authorization: Bearer other"),
+            *(
+                "-H",
+                f"@{tmp_path}/headers",
+                "-b",
+                "c=3",
+                "--hop-header",
+                2,
+                "authorization: Bearer other",
+            ),
         )
-        await doctor("-X", "PUT", "-d", "a=1", "-d", "b=2", "-H", "Accept-Encoding:", url)
+        await doctor("-X", "PUT", "-d", "a=1", "--data-raw", "@b", "-H", "Accept-Encoding:", url)
     first, second, third = seen
     assert (first[0], first[1], first[3].decode()) == ("POST", "/a%2Fb?q=%2B", '{"q":"流"}')
     assert first[2]["Content-Type"] == "application/json"
-    assert first[2]["Cookie"] == "a=1; b=2"
+    assert first[2]["Cookie"] == "a=1; b=2; c=3"
     assert first[2]["Accept-Encoding"].startswith("gzip, deflate, br")
     assert first[2]["Authorization"] == f"Bearer {SECRET}"
     assert second[2].getall("Authorization") == ["Bearer other"]
-    assert (third[0], third[3]) == ("PUT", b"a=1&b=2")
+    assert (third[0], third[3]) == ("PUT", b"a=1&@b")
     assert "Accept-Encoding" not in third[2]
 
 

@@ -2,9 +2,7 @@
 
 import asyncio
 import itertools
-from contextlib import AsyncExitStack
 
-import pytest
 from aiohttp import web
 
 from relay.testing.measure import Request
@@ -12,12 +10,6 @@ from relay.tools.doctor.examine import Plan, examine
 from relay.tools.doctor.fixes import evidence, fixes
 from tests.support import hops
 from tests.support.hops import frame, paced, source
-
-
-@pytest.fixture
-async def serve():
-    async with AsyncExitStack() as stack:
-        yield lambda handler: stack.enter_async_context(hops.serving(handler))
 
 
 async def diagnose(*urls, max_time=15):
@@ -34,17 +26,14 @@ async def test_every_nginx_setting(serve, start_nginx):
     whole, broken = await serve(source(paced())), await serve(source(paced(), cut=True))
     hinted = await serve(source(paced(), headers={**hops.SSE, "X-Accel-Buffering": "no"}))
     cases = {}
-    for row in itertools.product(("1.0", "1.1"), ("on", "off"), ("on", "off")):
-        version, buffering, gzip = row
-        held = buffering == "on" and (version == "1.0" or gzip == "on")
-        expected = "held to the end" if held else "streams"
+    for row, expected in hops.NGINX_ROWS.items():
         config = hops.nginx_row(*row)
         obeying = config.replace("proxy_ignore_headers X-Accel-Buffering;", "")
         cases[row] = start_nginx(config, whole).url, expected
         cases[*row, "hinted"] = start_nginx(obeying, hinted).url, "streams"
         if row != ("1.1", "on", "on"):  # there, not even the headers get out
             # Over HTTP/1.0 nothing shows the cut: that takes the probe, or the hop before.
-            seen = "cut" if version == "1.1" else expected
+            seen = "cut" if row[0] == "1.1" else expected
             cases[*row, "cut"] = start_nginx(config, broken).url, seen
     await check_verdicts(cases)
 

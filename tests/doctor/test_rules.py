@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from relay import probe
@@ -22,7 +22,6 @@ def timeline_of(times, data=None, **fields):
     return Timeline(arrivals=arrivals, **fields)
 
 
-@settings(derandomize=True, max_examples=100, deadline=None, database=None)
 @given(
     st.sampled_from([b"\n", b"\r\n", b"\r"]),
     st.lists(st.lists(st.sampled_from([b"data: \xff", b"id: 1", b": c"]), min_size=1), max_size=5),

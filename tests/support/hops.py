@@ -9,6 +9,18 @@ from aiohttp import web
 
 SSE = {"Content-Type": "text/event-stream"}
 
+# (proxy_http_version, proxy_buffering, gzip): what becomes of a stream
+NGINX_ROWS = {
+    ("1.0", "on", "off"): "held to the end",
+    ("1.0", "on", "on"): "held to the end",
+    ("1.0", "off", "off"): "streams",
+    ("1.0", "off", "on"): "streams",
+    ("1.1", "on", "off"): "streams",
+    ("1.1", "on", "on"): "held to the end",
+    ("1.1", "off", "off"): "streams",
+    ("1.1", "off", "on"): "streams",
+}
+
 
 @asynccontextmanager
 async def serving(handler):

@@ -1,6 +1,7 @@
-"""The doctor's command line. No error quotes an argument, since any of them may be a secret."""
+"""The doctor's command line. No error quotes a URL, header or body: they hold secrets."""
 
 import argparse
+import os
 import re
 import sys
 from pathlib import Path
@@ -33,9 +34,8 @@ class _UsageError(Exception):
 
 
 def main(argv: list[str]) -> int:
-    parser = _parser()
-    options, unknown = parser.parse_known_intermixed_args(argv)
     try:
+        options, unknown = _parser().parse_known_intermixed_args(argv)
         _check_options(options, unknown)
         requests = _requests(options)
     except _UsageError as error:
@@ -81,7 +81,9 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("as in curl").add_argument
     add("-X", "--request", metavar="METHOD", help="GET, or POST with -d")
     add("-H", "--header", action="append", default=[], help="'Name: value', or @FILE of them")
-    add("-d", "--data", "--data-raw", action="append", default=[], help="the body, @FILE or @-")
+    add("-b", "--cookie", dest="header", action="append", type="Cookie: {}".format, metavar="A=B")
+    add("-d", "--data", "--data-binary", action="append", type=_data, help="a body, @FILE or @-")
+    add("--data-raw", dest="data", action="append", type=os.fsencode, help="a body, as it is")
     add(
         "-m",
         "--max-time",
@@ -130,7 +132,7 @@ def _requests(options: argparse.Namespace) -> list["Request"]:
 
     body, shared = None, {}
     if options.data:
-        body = b"&".join(_read(d) if d.startswith("@") else _bytes(d) for d in options.data)
+        body = b"&".join(options.data)
         looks_like_json = body.lstrip().startswith((b"{", b"["))
         kind = "json" if looks_like_json else "x-www-form-urlencoded"
         shared["Content-Type"] = f"application/{kind}"
@@ -152,8 +154,7 @@ def _requests(options: argparse.Namespace) -> list["Request"]:
 def _headers(arguments: list[str]) -> dict[str, str]:
     headers: dict[str, str] = {}
     for argument in arguments:
-        raw = _read(argument) if argument.startswith("@") else _bytes(argument)
-        text = raw.decode(errors="replace")
+        text = _data(argument).decode(errors="replace")
         for line in filter(None, text.splitlines()) if argument.startswith("@") else [text]:
             header = _HEADER.fullmatch(line.strip())
             if not header:
@@ -165,11 +166,9 @@ def _headers(arguments: list[str]) -> dict[str, str]:
     return headers
 
 
-def _bytes(argument: str) -> bytes:
-    return argument.encode(errors="surrogateescape")
-
-
-def _read(argument: str) -> bytes:
+def _data(argument: str) -> bytes:
+    if not argument.startswith("@"):
+        return os.fsencode(argument)
     try:
         data = sys.stdin.buffer.read() if argument == "@-" else Path(argument[1:]).read_bytes()
     except OSError as error:

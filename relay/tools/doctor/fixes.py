@@ -29,6 +29,7 @@ class Product:
 class Fix:
     product: str
     setting: str
+    guess: bool = False  # nothing shows that the product is in the path
 
 
 _INGRESS = "nginx.ingress.kubernetes.io"
@@ -84,7 +85,7 @@ PRODUCTS = (
         None,
         {
             Cause.COMPRESSION: "give `compression type` a list without text/event-stream",
-            Cause.BUFFERING: "add `option http-no-delay`, without which frames wait up to 0.2 s, and "
+            Cause.BUFFERING: "add `option http-no-delay`, or frames wait up to 0.2 s; and "
             "remove any `http-response wait-for-body`",
             Cause.TIMEOUT: "raise `timeout server` and `timeout client`",
         },
@@ -118,10 +119,7 @@ PRODUCTS = (
     Product(
         "Starlette GZipMiddleware",
         r"^server: (uvicorn|hypercorn|granian|daphne)",
-        {
-            Cause.COMPRESSION: "upgrade Starlette to 0.46 or later, which leaves "
-            "text/event-stream alone"
-        },
+        {Cause.COMPRESSION: "upgrade Starlette to 0.46 or later, which leaves SSE alone"},
         proxy=False,
     ),
 )
@@ -159,8 +157,8 @@ def fixes(hop: Hop, inner: Hop | None) -> list[Fix]:
     suspects = new or [product for product in _marked(hop) if product.proxy]
     if not any(product.proxy for product in new):
         suspects += [product for product in PRODUCTS if product.mark is None]
-    found = [Fix(p.name, p.settings[cause]) for p in suspects if cause in p.settings]
-    return [*found, Fix("any server or proxy", _ANY_PRODUCT[cause])]
+    found = [Fix(p.name, p.settings[cause], not p.mark) for p in suspects if cause in p.settings]
+    return [*found, Fix("anything else", _ANY_PRODUCT[cause], guess=True)]
 
 
 def _cause(hop: Hop, inner: Hop | None) -> Cause:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from dataclasses import asdict
+from itertools import groupby
 from typing import Any
 
 from relay.testing.checks import Check, Result
@@ -60,7 +61,9 @@ def conclusion(diagnosis: Diagnosis) -> str:
 
     lines.append(f"Verdict: {hop.verdict}. {_blame(diagnosis)}")
     lines += evidence(hop, inner)
-    lines += ["", "Fix:", *(f"  {fix.product}: {fix.setting}." for fix in fixes(hop, inner))]
+    for guess, group in groupby(fixes(hop, inner), lambda fix: fix.guess):
+        lines += ["", "If it is something that leaves no mark in the headers:" if guess else "Fix:"]
+        lines += [f"  {fix.product}: {fix.setting}." for fix in group]
     return "\n".join(lines)
 
 
