@@ -12,7 +12,7 @@ PANELS = {
     "starts-known": "Authenticated starts on one core (more is better)",
 }
 PANEL_WIDTH, PANEL_HEIGHT = 420, 170
-BAR_LEFT, LONGEST_BAR, LINE = 115, 210, 24
+BAR_LEFT, LONGEST_BAR, LINE = 115, 180, 24
 
 
 def draw(rows: list[Row], results: Results) -> str:
@@ -33,16 +33,15 @@ def draw(rows: list[Row], results: Results) -> str:
 
 def _panel(row: Row, results: Results) -> Iterator[str]:
     yield f'<text x="16" y="26" font-weight="bold">{PANELS[row.name]}</text>'
-    values = {
-        trial.setup.program: results[trial].medians[row.figure]
-        for trial in row.trials
-        if not results[trial].problem
-    }
+    ran = {trial.setup.program: results[trial] for trial in row.trials if results[trial].rounds}
+    values = {program: result.medians[row.figure] for program, result in ran.items()}
     for n, program in enumerate(sorted(values, key=values.__getitem__)):
         top = 40 + n * LINE
         length = max(1, round(LONGEST_BAR * values[program] / max(values.values())))
         colour = "#0969da" if program == "relay" else "#afb8c1"
         label = with_unit(values[program], row.figure)
+        if problem := ran[program].problem:
+            label += f" ({problem[0]})"
         yield f'<text x="{BAR_LEFT - 8}" y="{top + 13}" text-anchor="end">{program}</text>'
         yield f'<rect x="{BAR_LEFT}" y="{top}" width="{length}" height="17" fill="{colour}"/>'
         yield f'<text x="{BAR_LEFT + length + 6}" y="{top + 13}">{label}</text>'

@@ -1,5 +1,6 @@
 """How the relay and each peer are configured and started. Each gets one core."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -128,6 +129,7 @@ def _nginx(setup: Setup, port: int, upstream: int) -> str:
     return f"""
         daemon off;
         master_process off;
+        {"user root;" if os.geteuid() == 0 else ""} # some builds name a group that is not there
         pid nginx.pid;
         error_log stderr;
         events {{ worker_connections 12000; }}

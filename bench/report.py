@@ -30,7 +30,7 @@ def _cells(verdict: Verdict) -> list[str]:
     if row.baseline and verdict.baseline is not None:
         against = f"{row.baseline.setup.program} {with_unit(verdict.baseline, row.figure)}"
     relay = "" if verdict.relay is None else with_unit(verdict.relay, row.figure)
-    ratio = "" if verdict.ratio is None else f"{verdict.ratio:.2f}"
+    ratio = "" if verdict.ratio is None else f"{verdict.ratio:#.3g}"
     return [row.name, row.title, relay, against, ratio, target, verdict.word]
 
 
