@@ -22,7 +22,7 @@ def user_token(settings: JwtSettings | None, user: str, tenant: str, ttl: float)
     now = time()
     claims: dict[str, Any] = {
         "iss": settings.issuer,
-        "aud": settings.audiences[0],
+        "aud": settings.audience[0],
         "iat": int(now),
         "exp": ceil(now + ttl),
         # An exact name is looked up before a path, so this suits a dotted one too.

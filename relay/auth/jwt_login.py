@@ -18,7 +18,7 @@ class _Verified:
 
 class JwtLogin:
     def __init__(self, settings: JwtSettings, claim_rules: ClaimRules, keys: Keys) -> None:
-        self._token_rules = TokenRules(settings.issuer, settings.audiences, settings.leeway)
+        self._token_rules = TokenRules(settings.issuer, settings.audience, settings.leeway)
         self._claim_rules = claim_rules
         self._keys = keys
         self._verified: Cache[str, _Verified] = Cache()

@@ -51,20 +51,19 @@ class KeyCache:
             self._date(other._fetched)
 
     async def find(self, token: str) -> Key:
-        kid, algorithm = key_hint(token)
-        if key := self._match(kid, algorithm):
+        if key := self._match(token):
             return key
         joined = self._running()
         if joined:
             await asyncio.wait([joined])
         # A fetch that was already under way may have left before the key was published.
-        if not self._match(kid, algorithm) and not (joined and self._trouble):
+        if not self._match(token) and not (joined and self._trouble):
             if monotonic() >= self._next_on_demand:
                 self._next_on_demand = monotonic() + REFETCH_INTERVAL
                 self._fetch()
             if fetching := self._running():
                 await asyncio.wait([fetching])
-        if key := self._match(kid, algorithm):
+        if key := self._match(token):
             return key
         if not any(key.expires > time() for _, key in self._keys):
             raise unavailable(f"no keys to check tokens with: {self._trouble}")
@@ -91,15 +90,18 @@ class KeyCache:
             if overdue > self.source.refresh and self._keys:
                 await asyncio.wait([fetching], timeout=_PATIENCE)
 
-    def _match(self, kid: str | None, algorithm: object) -> Key | None:
-        """Among keys with the same id, or where either side names none, prefer one that fits."""
-        match = None
-        for known, key in self._keys:
-            if (known == kid or known is None or kid is None) and key.expires > time():
-                if key.algorithm == algorithm:
+    def _match(self, token: str) -> Key | None:
+        kid, algorithm = key_hint(token)
+        named = [
+            key
+            for known, key in self._keys
+            if (known == kid or known is None or kid is None) and key.expires > time()
+        ]
+        if len(named) > 1:  # ids can be absent or shared, and then only the signature tells
+            for key in named:
+                if key.algorithm == algorithm and key.signed(token):
                     return key
-                match = key
-        return match
+        return named[0] if named else None
 
     def _running(self) -> asyncio.Task[None] | None:
         task = self._fetching

@@ -30,6 +30,17 @@ class Key:
     expires: float = field(default=inf, compare=False)
     """Moves with every fetch, and into the past on withdrawal; cached tokens watch it."""
 
+    def signed(self, token: str) -> bool:
+        message, _, written = token.encode().rpartition(b".")
+        try:
+            signature = base64url_decode(written)
+        except ValueError:
+            return False
+        # The decoder skips stray characters, which would give one token endless spellings.
+        if base64url_encode(signature) != written:
+            return False
+        return jwt.get_algorithm_by_name(self.algorithm).verify(message, self.material, signature)
+
 
 class Keys(Protocol):
     async def find(self, token: str) -> Key: ...
@@ -69,15 +80,10 @@ def _read_header(segment: str) -> tuple[str | None, object]:
 def _signed_claims(token: str, key: Key) -> dict[str, Any]:
     if key_hint(token)[1] != key.algorithm:
         raise bad_login(f"the token's algorithm is not the key's, {key.algorithm}")
-    signed, _, written = token.encode().rpartition(b".")
+    if not key.signed(token):
+        raise bad_login("the token's signature does not match the key")
     try:
-        signature = base64url_decode(written)
-        # The decoder skips stray characters, which would give one token endless spellings.
-        if base64url_encode(signature) != written:
-            raise bad_login(_MALFORMED)
-        if not jwt.get_algorithm_by_name(key.algorithm).verify(signed, key.material, signature):
-            raise bad_login("the token's signature does not match the key")
-        claims = json.loads(base64url_decode(signed.partition(b".")[2]).decode())
+        claims = json.loads(base64url_decode(token.split(".")[1]).decode())
     except (ValueError, RecursionError):
         raise bad_login(_MALFORMED) from None
     if not isinstance(claims, dict):

@@ -1,9 +1,18 @@
 """The settings of each way to log in, and of the service token."""
 
+import json
 from typing import Annotated, Literal, Self
 
 from jwt import InvalidKeyError, get_algorithm_by_name
-from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
+from pydantic_settings import NoDecode
 
 from relay.config.base import (
     FileContent,
@@ -45,6 +54,13 @@ def _not_a_service_claim(name: str) -> str:
     if name in _SERVICE_CLAIMS:
         raise ValueError(f"the relay sets {name} in the service token itself; remove it")
     return name
+
+
+def _as_list(names: object) -> object:
+    """One name, or a list, which the environment spells as JSON."""
+    if isinstance(names, str):
+        return json.loads(names) if names.startswith("[") else [names]
+    return names
 
 
 PublicKeyFile = Annotated[PemFile, AfterValidator(_holds_public_key)]
@@ -91,16 +107,12 @@ class ProviderSettings(LoginSettings):
 
 
 class JwtSettings(ProviderSettings):
-    audience: Text | Annotated[list[Text], Field(min_length=1)]
+    audience: Annotated[list[Text], Field(min_length=1), NoDecode, BeforeValidator(_as_list)]
     public_key_file: PublicKeyFile | None = None
     secret: SecretStr | None = None
     jwks_url: HttpUrl | None = None
     algorithm: Text | None = None
     cookie: HttpToken | None = None
-
-    @property
-    def audiences(self) -> list[str]:
-        return [self.audience] if isinstance(self.audience, str) else self.audience
 
     def fixed_key(self) -> tuple[PublicKey | bytes, str] | None:
         """The key and its algorithm, unless keys come from the provider."""

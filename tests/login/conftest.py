@@ -1,0 +1,83 @@
+import asyncio
+import sys
+import time
+from types import SimpleNamespace
+
+import pytest
+from aiohttp import web
+
+from relay.auth.logins import Logins
+from relay.config.settings import Settings
+from relay.store.values import MemoryValues
+from relay.verify import Verifier
+from tests.login.kit import private_key, private_pem
+
+
+@pytest.fixture
+def pem_file(tmp_path):
+    def write(content):
+        path = tmp_path / f"{len(list(tmp_path.iterdir()))}.pem"
+        path.write_bytes(content)
+        return str(path)
+
+    return write
+
+
+@pytest.fixture
+def make_settings(pem_file):
+    def make(auth, **sections):
+        usual = {"service_token": {"key_file": pem_file(private_pem(private_key("service")))}}
+        return Settings(auth=auth, **usual | sections)
+
+    return make
+
+
+@pytest.fixture
+async def make_logins(make_settings):
+    made = []
+
+    def make(auth, values=None, previous=None, **sections):
+        made.append(Logins(make_settings(auth, **sections), values or MemoryValues(), previous))
+        return made[-1]
+
+    yield make
+    for logins in made:
+        await logins.close()
+
+
+@pytest.fixture
+def skip_time(monkeypatch):
+    """Moves the clocks of the login code forward."""
+    import relay.auth.oidc.endpoints  # noqa: F401
+
+    skipped = []
+    for name, module in list(sys.modules.items()):
+        if name.startswith(("relay.auth.", "relay.verify")):
+            for clock in (time.time, time.monotonic):
+                if getattr(module, clock.__name__, None) is clock:
+                    monkeypatch.setattr(module, clock.__name__, lambda c=clock: c() + sum(skipped))
+    return skipped.append
+
+
+@pytest.fixture
+async def start_agent(aiohttp_raw_server):
+    """An agent that says who is calling, and ends the stream only once `go` is set."""
+
+    async def start(jwks_url):
+        agent, verifier = SimpleNamespace(runs=[], go=asyncio.Event()), Verifier(jwks_url)
+        agent.go.set()
+
+        async def run(request):
+            caller = await verifier.verify(request.headers)
+            agent.runs.append(request.headers)
+            response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+            await response.prepare(request)
+            await response.write(f"data: {caller.user}@{caller.tenant}\n\n".encode())
+            await agent.go.wait()
+            await response.write(b"data: done\n\n")
+            return response
+
+        agent.url = str((await aiohttp_raw_server(run)).make_url("/"))
+        return agent
+
+    return start

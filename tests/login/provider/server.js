@@ -1,0 +1,69 @@
+// A real OpenID provider for the tests: node server.js PORT RELAY_URL
+// Its pages are plain, since the stock ones load fonts from the internet.
+import { generateKeyPairSync } from "node:crypto";
+import Provider from "oidc-provider";
+
+const [port, relay] = process.argv.slice(2);
+const tenants = { alice: "acme", bob: "globex" };
+const scope = "openid profile email offline_access";
+const { privateKey } = generateKeyPairSync("rsa", { modulusLength: 2048 });
+const counts = { refreshes: 0, revocations: 0, errors: 0 };
+
+const provider = new Provider(`http://127.0.0.1:${port}`, {
+  clients: [
+    {
+      client_id: "relay",
+      client_secret: "a client secret with + and %",
+      grant_types: ["authorization_code", "refresh_token"],
+      redirect_uris: [`${relay}/_relay/callback`],
+      post_logout_redirect_uris: [`${relay}/`],
+    },
+  ],
+  jwks: { keys: [privateKey.export({ format: "jwk" })] },
+  cookies: { keys: ["a key for the provider's own cookies"] },
+  claims: { profile: ["name", "tenant_id"], email: ["email"] },
+  findAccount: (_, sub) => ({
+    accountId: sub,
+    claims: () => ({ sub, name: sub.toUpperCase(), tenant_id: tenants[sub] }),
+  }),
+  pkce: { required: () => true },
+  issueRefreshToken: () => true,
+  rotateRefreshToken: true,
+  // The first token is brief and the next is not, so each login is refreshed exactly once.
+  ttl: { AccessToken: (ctx) => (ctx.oidc.params.grant_type === "refresh_token" ? 600 : 2) },
+  renderError: (ctx, error) => (ctx.body = error),
+  features: {
+    devInteractions: { enabled: false },
+    revocation: { enabled: true },
+    rpInitiatedLogout: {
+      logoutSource: (ctx, form) => {
+        ctx.type = "html";
+        ctx.body = `${form}<button form="op.logoutForm" name="logout" value="yes">Leave</button>`;
+      },
+    },
+  },
+});
+
+provider.on("grant.success", (ctx) => {
+  counts.refreshes += ctx.oidc.params.grant_type === "refresh_token";
+});
+provider.on("grant.error", () => counts.errors++);
+provider.on("refresh_token.destroyed", () => counts.revocations++);
+
+provider.use(async (ctx, next) => {
+  if (ctx.path === "/counts") {
+    ctx.body = counts;
+  } else if (!ctx.path.startsWith("/interaction/")) {
+    await next();
+  } else if (!ctx.query.user) {
+    ctx.body = '<form><input name="user"><button>Sign in</button></form>';
+  } else {
+    const accountId = ctx.query.user;
+    const grant = new provider.Grant({ accountId, clientId: "relay" });
+    grant.addOIDCScope(scope);
+    const result = { login: { accountId }, consent: { grantId: await grant.save() } };
+    ctx.redirect(await provider.interactionResult(ctx.req, ctx.res, result));
+  }
+});
+
+provider.listen(port, "127.0.0.1");

@@ -1,0 +1,356 @@
+"""Sign-in against a scripted provider, for the faults that a real one will not show on demand."""
+
+import asyncio
+import json
+from base64 import b64decode
+from hashlib import sha256
+from http.cookies import SimpleCookie
+from urllib.parse import parse_qsl, urlencode
+
+import httpx
+import pytest
+import respx
+from jwt.utils import base64url_encode
+from yarl import URL
+
+from relay.store.values import MemoryValues, StoreUnavailable
+from tests.login.kit import ISSUER, jwk, refusal, request, signed_token
+
+OIDC = {"issuer": ISSUER, "client_id": "relay", "client_secret": "a+b c"}
+SERVER = {"public_url": "https://app.test"}
+
+
+class Provider:
+    """Rotates refresh tokens, and refuses one that is spent."""
+
+    def __init__(self, router):
+        paths = ("authorization", "token", "userinfo", "revocation", "end_session")
+        self.metadata = {f"{name}_endpoint": f"{ISSUER}/{name}?p=1" for name in paths}
+        self.metadata |= {"issuer": ISSUER, "jwks_uri": f"{ISSUER}/keys"}
+        self.discovery = router.get("/.well-known/openid-configuration")
+        self.discovery.side_effect = lambda _: httpx.Response(200, json=self.metadata)
+        self.keys = router.get("/keys").respond(json={"keys": [jwk()]})
+        self.token = router.post("/token").mock(side_effect=self.answer)
+        self.userinfo = router.get("/userinfo").respond(401)
+        self.revocation = router.post("/revocation").respond(200)
+        self.asked = {}
+        self.claims = {}
+        self.extras = {}
+        self.refreshes = 0
+        self.refreshing, self.go = asyncio.Event(), asyncio.Event()
+        self.go.set()
+
+    async def answer(self, call):
+        form = dict(parse_qsl(call.content.decode()))
+        if form["grant_type"] == "refresh_token":
+            valid = form["refresh_token"] == f"refresh-{self.refreshes}"
+            self.refreshes += valid
+            self.refreshing.set()
+            await self.go.wait()
+        else:
+            challenge = base64url_encode(sha256(form["code_verifier"].encode()).digest())
+            valid = challenge.decode() == self.asked["code_challenge"]
+        if not valid:
+            return httpx.Response(400, json={"error": "invalid_grant"})
+        tokens = {
+            "access_token": "access",
+            "refresh_token": f"refresh-{self.refreshes}",
+            "id_token": signed_token(**{"nonce": self.asked["nonce"]} | self.claims),
+            "expires_in": 300,
+        }
+        return httpx.Response(200, json=tokens | self.extras)
+
+
+class Browser:
+    def __init__(self, logins, provider):
+        self.logins, self.provider, self.cookies = logins, provider, {}
+
+    def request(self, method="POST", path="/bff/chat", **headers):
+        cookies = "; ".join(f"{name}={value}" for name, value in self.cookies.items())
+        return request({"Cookie": cookies} | headers, method, path)
+
+    def identify(self):
+        return self.logins.identify(self.request())
+
+    async def visit(self, name, method="GET", query=(), **headers):
+        path = f"/_relay/{name}"
+        call = self.request(method, f"{path}?{urlencode(query)}", **headers)
+        reply = await self.logins.paths[path.encode()](call)
+        for field, value in reply.fields:
+            if field == b"Set-Cookie":
+                [cookie] = SimpleCookie(value.decode()).values()
+                self.cookies[cookie.key] = cookie.value
+                if cookie["max-age"] == "0":
+                    del self.cookies[cookie.key]
+        return reply
+
+    async def start(self, **query):
+        return dict(URL(location(await self.visit("login", query=query))).query)
+
+    async def finish(self, asked, **query):
+        self.provider.asked = asked
+        return await self.visit("callback", query={"code": "c", "state": asked["state"]} | query)
+
+    async def sign_in(self, **query):
+        return await self.finish(await self.start(**query))
+
+
+def location(reply):
+    return dict(reply.fields)[b"Location"].decode()
+
+
+@pytest.fixture
+def provider():
+    with respx.mock(base_url=ISSUER, assert_all_called=False) as router:
+        yield Provider(router)
+
+
+class WatchedValues(MemoryValues):
+    def __init__(self):
+        super().__init__()
+        self.written = []
+
+    async def put(self, key, value, ttl):
+        self.written.append(key.encode() + value)
+        await super().put(key, value, ttl)
+
+
+@pytest.fixture
+def values():
+    return WatchedValues()
+
+
+@pytest.fixture
+def make_browser(provider, make_logins, values):
+    return lambda **config: Browser(
+        make_logins({"oidc": OIDC | config}, values, server=SERVER), provider
+    )
+
+
+@pytest.fixture
+async def user(make_browser):
+    return make_browser()
+
+
+async def test_sign_in(make_browser, provider, values):
+    user = make_browser(authorization_params={"audience": "api"})
+    provider.claims = {"name": "Alice"}
+    reply = await user.sign_in(return_to="/chat?a=1")
+    assert location(reply) == "https://app.test/chat?a=1"
+    expected = {"p": "1", "audience": "api", "code_challenge_method": "S256"}
+    assert expected.items() <= provider.asked.items()
+    assert provider.asked["redirect_uri"] == "https://app.test/_relay/callback"
+    assert b64decode(provider.token.calls[0].request.headers["Authorization"][6:]) == (
+        b"relay:a%2Bb%20c"
+    )
+    assert reply.fields[1][1].endswith(b"; Path=/; Secure; HttpOnly; SameSite=Lax")
+    [(name, cookie)] = user.cookies.items()
+    assert name == "__Host-relay"
+    assert not any(text.encode() in values.written[0] for text in (cookie, "refresh-", "alice"))
+    assert (await user.identify()).user == "alice"
+    assert json.loads((await user.visit("user")).body) == {
+        "idp": ISSUER,
+        "user": "alice",
+        "tenant": "acme",
+        "tenants": ["acme"],
+        "name": "Alice",
+        "email": None,
+    }
+
+
+async def test_client_secret_goes_in_the_form_if_the_provider_wants_that(user, provider):
+    provider.metadata["token_endpoint_auth_methods_supported"] = ["client_secret_post"]
+    await user.sign_in()
+    assert b"client_secret=a%2Bb+c" in provider.token.calls[0].request.content
+
+
+async def test_return_address_is_only_ever_our_own(user):
+    for wanted, path in [
+        ("https://app.test/聊天#x", "/%E8%81%8A%E5%A4%A9#x"),
+        ("https://other.test/", "/"),
+        ("https://app.test.other.test/", "/"),
+        ("https://app.test@other.test/", "/"),
+        ("//other.test", "/"),
+        ("/\\other.test", "/"),
+        ("/a\r\nSet-Cookie: a=b", "/"),
+        ("javascript:alert(1)", "/"),
+        ("/" + "x" * 3000, "/"),
+    ]:
+        assert location(await user.sign_in(return_to=wanted)) == f"https://app.test{path}"
+
+
+async def test_unfinished_sign_ins_cost_no_storage_and_few_cookies(user, provider, values):
+    attempts = [await user.start(return_to=f"/{number}") for number in range(30)]
+    assert (values.written, len(user.cookies), provider.discovery.call_count) == ([], 8, 2)
+    assert location(await user.finish(attempts[25])).endswith("/25")
+    assert location(await user.finish(attempts[29])).endswith("/29")
+
+
+async def test_callback_works_only_once_in_the_browser_that_started_it(make_browser, provider):
+    starter, other = make_browser(), make_browser()
+    asked, own = await starter.start(), await other.start()
+    assert "no sign-in" in (await refusal(other.finish(asked))).cause
+    other.cookies = {
+        name.replace(own["state"], asked["state"]): value for name, value in other.cookies.items()
+    }
+    assert "no sign-in" in (await refusal(other.finish(asked))).cause
+    assert not provider.token.called
+    await starter.finish(asked)
+    assert "no sign-in" in (await refusal(starter.finish(asked))).cause
+
+
+@pytest.mark.parametrize(
+    ("query", "claims", "extras", "status", "cause"),
+    [
+        ({"state": "é"}, {}, {}, 401, "no sign-in"),
+        ({"code": "", "error": "access_denied"}, {}, {}, 401, "access_denied"),
+        ({"code": "", "error": "<b>"}, {}, {}, 401, "(no code)"),
+        ({"iss": "https://other.test"}, {}, {}, 401, "another issuer"),
+        ({}, {"nonce": "other"}, {}, 401, "nonce"),
+        ({}, {"nonce": None}, {}, 401, "nonce"),
+        ({}, {"aud": "other"}, {}, 401, "audience"),
+        ({}, {"aud": ["relay", "other"], "azp": "other"}, {}, 401, "azp"),
+        ({}, {"exp": 1}, {}, 401, "expired"),
+        ({}, {"kid": "two"}, {}, 401, "kid"),
+        ({}, {"tenant_id": None}, {}, 403, "tenant_id is missing"),
+        ({}, {}, {"id_token": None}, 401, "no ID token"),
+        ({}, {}, {"access_token": 1}, 503, "no access token"),
+        ({}, {}, {"expires_in": "soon"}, 503, "malformed"),
+    ],
+)
+async def test_failed_callback(user, provider, values, query, claims, extras, status, cause):
+    provider.claims, provider.extras = claims, extras
+    failure = await refusal(user.finish(await user.start(), **query))
+    assert (failure.status, values.written) == (status, [])
+    assert cause in failure.cause
+
+
+async def test_userinfo_completes_the_id_token_for_the_same_user_only(user, provider):
+    provider.claims = {"tenant_id": None}
+    provider.userinfo.respond(json={"sub": "alice", "tenant_id": "globex"})
+    await user.sign_in()
+    assert (await user.identify()).tenant == "globex"
+    provider.userinfo.respond(json={"sub": "bob", "tenant_id": "globex"})
+    assert "another user" in (await refusal(user.sign_in())).cause
+
+
+async def test_provider_down_at_sign_in(user, provider, skip_time):
+    working, provider.discovery.side_effect = provider.discovery.side_effect, httpx.ConnectError
+    assert (await refusal(user.start())).status == 503
+    provider.discovery.side_effect = working
+    skip_time(5)
+    assert (await user.sign_in()).status == 302
+
+
+async def test_parallel_calls_share_one_refresh_that_brings_new_claims(user, provider, skip_time):
+    await user.sign_in()
+    await user.identify()
+    skip_time(301)
+    provider.claims = {"tenant_id": "globex"}
+    provider.go.clear()
+    calls = [asyncio.create_task(user.identify()) for _ in range(6)]
+    await provider.refreshing.wait()
+    calls[0].cancel()
+    provider.go.set()
+    assert [identity.tenant for identity in await asyncio.gather(*calls[1:])] == ["globex"] * 5
+    assert provider.token.call_count == 2
+
+
+@pytest.mark.parametrize(
+    "outage",
+    [
+        httpx.ConnectError("refused"),
+        httpx.Response(502, text="<html>"),
+        httpx.Response(200, text="<html>"),
+        httpx.Response(200, json=[1]),
+        httpx.Response(401, json={"error": "invalid_client"}),
+    ],
+)
+async def test_outage_during_refresh_is_503_and_keeps_the_login(user, provider, skip_time, outage):
+    await user.sign_in()
+    skip_time(301)
+    provider.token.side_effect = [outage]
+    assert (await refusal(user.identify())).status == 503
+    provider.token.side_effect = provider.answer
+    assert await user.identify()
+
+
+async def test_rotated_refresh_token_survives_a_later_failure(user, provider, skip_time):
+    await user.sign_in()
+    skip_time(301)
+    provider.claims = {"tenant_id": None}
+    provider.userinfo.respond(500)
+    assert (await refusal(user.identify())).status == 503
+    provider.claims = {}
+    assert await user.identify()
+
+
+@pytest.mark.parametrize("change", [{"refreshes": 9}, {"claims": {"sub": "bob"}}])
+async def test_refused_or_wrong_refresh_ends_the_login(user, provider, skip_time, change):
+    await user.sign_in()
+    skip_time(301)
+    vars(provider).update(change)
+    for _ in range(2):
+        assert (await refusal(user.identify())).status == 401
+    assert provider.token.call_count == 2
+
+
+@pytest.mark.parametrize(("extras", "life"), [({"refresh_token": None}, 300), ({}, 86_400)])
+async def test_login_ends_by_itself(user, provider, skip_time, extras, life):
+    provider.extras = extras
+    await user.sign_in()
+    skip_time(life - 60)
+    assert await user.identify()
+    skip_time(61)
+    assert (await refusal(user.identify())).status == 401
+
+
+async def test_logout_ends_the_login_even_with_the_provider_down(user, provider):
+    await user.sign_in()
+    copied = user.request()
+    await user.logins.identify(copied)
+    assert (await user.visit("logout", "GET")).status == 405
+    from_elsewhere = user.visit("logout", "POST", Origin="https://other.test")
+    assert (await refusal(from_elsewhere)).code == "cross_origin"
+    assert await user.identify()
+    provider.revocation.respond(500)
+    url = URL(json.loads((await user.visit("logout", "POST")).body)["logout_url"])
+    assert url.query == {
+        "p": "1",
+        "client_id": "relay",
+        "post_logout_redirect_uri": "https://app.test/",
+    }
+    assert b"token=refresh-0" in provider.revocation.calls[0].request.content
+    assert (user.cookies, (await refusal(user.logins.identify(copied))).status) == ({}, 401)
+
+
+async def test_refresh_under_way_does_not_undo_a_logout(user, provider, skip_time):
+    await user.sign_in()
+    copied = user.request()
+    skip_time(301)
+    provider.go.clear()
+    waiting = asyncio.create_task(user.identify())
+    await provider.refreshing.wait()
+    await user.visit("logout", "POST")
+    provider.go.set()
+    assert (await refusal(waiting)).status == 401
+    assert (await refusal(user.logins.identify(copied))).status == 401
+    assert b"token=refresh-1" in provider.revocation.calls.last.request.content
+
+
+async def test_signing_in_again_ends_the_earlier_login(user):
+    await user.sign_in()
+    earlier = user.request()
+    await user.logins.identify(earlier)
+    await user.sign_in()
+    assert (await refusal(user.logins.identify(earlier))).status == 401
+
+
+async def test_store_outage_is_503_and_no_pretended_logout(user, values):
+    async def down(_):
+        raise StoreUnavailable
+
+    await user.sign_in()
+    values.get = values.take = down
+    assert (await refusal(user.identify())).code == "auth_unavailable"
+    assert (await refusal(user.visit("logout", "POST"))).code == "auth_unavailable"
