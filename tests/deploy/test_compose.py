@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.processes import PATIENCE, eventually, free_port, program
+from tests.support.processes import PATIENCE, eventually, free_port, is_listening, program
 
 ROOT = Path(__file__).parents[2]
 
@@ -49,6 +49,8 @@ class Stack:
 
     def is_healthy(self, name):
         assert self.started[name].poll() is None, self.output(name)
+        if not any(is_listening(port) for (owner, _), port in self.ports.items() if owner == name):
+            return False  # cheaper than asking the health check
         check = self.services[name]["healthcheck"]["test"][1:]
         return self.start(name, check, log="health").wait() == 0
 
