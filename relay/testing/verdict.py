@@ -16,8 +16,7 @@ _SHORT = 4  # nor do fewer frames than this, arriving together
 _TOGETHER = 0.001  # frames this close came out of one buffer
 _PAUSE = 0.15  # a gap this long ends a burst
 _SPREAD = 0.1  # frames spread over this long did not wait for each other
-# nginx sends the headers with the first frame unless buffering is off. A short wait does no harm.
-_HEADERS_LATE = 1.4
+_HEADERS_LATE = 1.4  # a shorter wait for the headers does no harm
 
 
 class Verdict(StrEnum):
@@ -242,8 +241,11 @@ def _came_with_headers(timeline: Timeline) -> bool:
 
 def _headers_held(timeline: Timeline, inner: Timeline | None, slack: float) -> Finding | None:
     waited = timeline.headers_at or 0
-    expected = (inner.headers_at or 0) if inner else 0
-    if waited - expected < _HEADERS_LATE + slack or not _came_with_headers(timeline):
+    if inner:  # no more of the wait is this hop's than the frame lagged the headers before it
+        waited = min(waited, inner.arrivals[0].began) - (inner.headers_at or 0)
+    elif "nginx" in timeline.headers.get("server", ""):
+        return None  # by default it sends both together, so any slow first frame would be a fault
+    if waited < _HEADERS_LATE + slack or not _came_with_headers(timeline):
         return None
     return Finding(
         Verdict.HEADERS_HELD,

@@ -69,7 +69,7 @@ async def test_faulty_hops(serve, start_nginx):
     )
 
 
-async def test_healthy_answers_are_never_called_faulty(serve):
+async def test_healthy_answers_are_never_called_faulty(serve, start_nginx):
     def burst(count):
         return b"".join(map(frame, range(count)))
 
@@ -82,6 +82,7 @@ async def test_healthy_answers_are_never_called_faulty(serve):
     halves = [(0.2, half) for n in range(5) for half in (frame(n)[:9], frame(n)[9:])]
     crlf = [(wait, data.replace(b"\n", b"\r\n")) for wait, data in paced()]
     ndjson = {"Content-Type": "application/x-ndjson"}
+    slow_start = await sends([(1.6, frame(0)), *paced(2)])
     unsure = "could not tell"
     await check_verdicts(
         {
@@ -98,6 +99,10 @@ async def test_healthy_answers_are_never_called_faulty(serve):
             "thinks, then quick tokens": (await sends([(1, b""), *paced(80, 0.01)]), "streams"),
             "steps of three frames": (await sends([(0.4, burst(3))] * 5), "streams"),
             "frames in halves": (await sends(halves), "streams"),
+            "slow to start, behind nginx": (
+                start_nginx(hops.nginx_row("1.1", "on", "off"), slow_start).url,
+                "streams",
+            ),
             "CRLF": (await sends(crlf), "streams"),
             "no last blank line": (await sends([*paced(), (0, b"data: [DONE]\n")]), "streams"),
             "NDJSON": (await sends([(0.2, b"{}\n")] * 9 + [(0, b"{}")], headers=ndjson), "streams"),

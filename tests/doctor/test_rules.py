@@ -54,6 +54,13 @@ def test_a_pause_of_the_doctors_own_is_no_fault():
     assert judge_probe(timeline_of(together, data, stall=1.5), script).verdict is Verdict.UNKNOWN
 
 
+def test_headers_are_held_only_for_as_long_as_the_hop_before_sent_them_early():
+    outer = timeline_of([2, 3, 4], headers_at=2, headers={"server": "nginx"})
+    assert judge(outer, timeline_of([2, 3, 4])).verdict is Verdict.HEADERS_HELD
+    assert judge(outer, timeline_of([2, 3, 4], headers_at=2)).verdict is Verdict.STREAMS
+    assert judge(outer, timeline_of([0.5, 1.5, 2.5])).verdict is Verdict.STREAMS
+
+
 def test_a_slow_login_moves_the_probe_but_does_not_spoil_it():
     script = probe.script("1")
     late = timeline_of(
