@@ -11,6 +11,7 @@ import gc
 import os
 import platform
 import re
+import signal
 import sys
 import tempfile
 from http.client import HTTPException
@@ -90,6 +91,7 @@ def main() -> int:
     method = describe_method(options)
     cores = sorted(os.sched_getaffinity(0))
     raise_file_limit()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop the proxies on the way out
     gc.disable()  # a collection would show as the proxy's delay
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -107,4 +109,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)
