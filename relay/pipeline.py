@@ -56,6 +56,8 @@ class Process:
     """The requests that count against `max_streams`."""
     max_streams: int = 0
     draining: bool = False
+    port_is_open: bool = True
+    """Once it is not, a request that was on its way is served: no proxy would send it elsewhere."""
 
 
 class Pipeline:
@@ -133,7 +135,7 @@ class Pipeline:
                     self._admit(response)
                 return await self._runs.serve_chat(response, user, chat)
 
-        if self._process.draining:
+        if self._process.draining and self._process.port_is_open:
             raise Failure("draining", "This relay is shutting down.", fields=[_RETRY_SOON])
         self._admit(response)
         if fields.length and fields.length > settings.max_body:

@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import pytest
@@ -22,6 +23,14 @@ settings.load_profile("seeded")
 def cleanup():
     with ExitStack() as stack:
         yield stack
+
+
+@pytest.fixture
+def threads():
+    """For the end of an exchange that would block. It ends when its socket is closed."""
+    pool = ThreadPoolExecutor(16)
+    yield pool
+    pool.shutdown(wait=False, cancel_futures=True)
 
 
 @pytest.fixture

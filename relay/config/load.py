@@ -36,10 +36,9 @@ def load_settings(file: Path | None) -> Settings:
     try:
         with chdir(file.parent if file else "."):
             return Settings(**tables)
-    except SettingsError as error:
-        section = str(error).partition('"')[2].partition('"')[0].upper()
+    except (SettingsError, TypeError):
         raise SetupError(
-            f'{_PREFIX}{section}*: a list in the environment must be JSON, such as ["a", "b"]'
+            f"{_PREFIX}*: one variable sets a value that another takes for a table"
         ) from None
     except ValidationError as error:
         lines = [_explain(each, file, variables) for each in error.errors(include_url=False)]
@@ -123,11 +122,14 @@ def _explain(error: ErrorDetails, file: Path | None, variables: set[str]) -> str
         message = _MISSING.get(place, f"is required; add it, or set {_variable(place)}")
     elif error["type"] in ("model_type", "dict_type"):
         message = f"must be a table, written [{'.'.join(map(str, place))}]"
+    elif error["type"] == "list_type":
+        message = 'must be a list, in a variable too (as JSON, such as ["a", "b"])'
     elif error["type"].startswith("byte_size"):
         message = 'must be a number of bytes, or a size such as "10MiB"'
     elif error["type"] in ("float_parsing", "float_type"):
         message = "must be a number of seconds, such as 15 or 0.5"
-    origin = _variable(place) if _variable(place) in variables else file
+    within = (name for name in variables if f"{name}__".startswith(f"{_variable(place)}__"))
+    origin = min(within, default=file)
     setting = ".".join(part for part in place if isinstance(part, str))
     return ": ".join(str(part) for part in (origin, setting, message) if part)
 

@@ -1,6 +1,9 @@
 """Every setting, and the rules that span several."""
 
+import json
+import re
 import ssl
+from contextlib import suppress
 from importlib.util import find_spec
 from ipaddress import ip_network
 from typing import Annotated, NamedTuple, Self
@@ -17,7 +20,13 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic.fields import FieldInfo
+from pydantic_settings import (
+    BaseSettings,
+    EnvSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+)
 
 from relay.config.auth import AuthSettings, ServiceTokenSettings
 from relay.config.base import (
@@ -100,6 +109,7 @@ class ServerSettings(Section):
     public_url: Origin | None = None
     workers: Annotated[Count, Field(le=256)] = 1
     drain_timeout: SecondsOrZero = 25
+    drain_closes_port: bool = False
     header_timeout: Seconds = 20
     max_streams: Count = 10_000
     trusted_proxies: list[Annotated[str, AfterValidator(_network)]] = []
@@ -182,6 +192,15 @@ class StoreSettings(Section):
         return url
 
 
+class _Environment(EnvSettingsSource):
+    def decode_complex_value(self, field_name: str, field: FieldInfo, value: str) -> object:
+        """Lists and tables are JSON. Anything else is left for its setting to judge."""
+        with suppress(ValueError):
+            if isinstance(decoded := json.loads(value), list | dict):
+                return decoded
+        return value
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="RELAY_",
@@ -207,7 +226,22 @@ class Settings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return env_settings, init_settings
+        return _Environment(settings_cls), init_settings
+
+    @field_validator("routes", mode="before")
+    @classmethod
+    def _match_variables_to_routes(cls, routes: object) -> object:
+        """A variable can only spell the route `my-Agent` as MY_AGENT."""
+        if isinstance(routes, dict):
+            for name, table in list(routes.items()):
+                spelt = re.sub(r"\W", "_", name).lower()
+                if (
+                    spelt != name
+                    and isinstance(table, dict)
+                    and isinstance(routes.get(spelt), dict)
+                ):
+                    table |= routes.pop(spelt)
+        return routes
 
     @model_validator(mode="after")
     def _prefixes_differ(self) -> Self:

@@ -179,6 +179,11 @@ class ClientConnection(web.RequestHandler):
         cast(asyncio.Transport, transport).set_write_buffer_limits(0)
         self._expect_head()
 
+    def eof_received(self) -> None:
+        if self.listener and self.transport:
+            self.transport.abort()  # a plain close would wait for the client to read on
+            self.listener.on_disconnect()
+
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)
         self.alarm.close()

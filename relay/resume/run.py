@@ -84,7 +84,8 @@ class Run:
 
     def start(self, head: Head, body: bytes, complete: bool) -> None:
         fields = b"%bRelay-Stream-Id: %b\r\n" % (head.fields, self._log.id.encode())
-        self._response.start(replace(head, fields=fields), body, complete)
+        if not self._response.lost:
+            self._response.start(replace(head, fields=fields), body, complete)
         lines = fields.splitlines(keepends=True)
         kept = [line for line in lines if not line.lower().startswith(_NOT_REPLAYED)]
         kept.append(b"Cache-Control: no-store, no-transform\r\n")

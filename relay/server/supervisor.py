@@ -36,8 +36,10 @@ class Supervisor:
         self._keepers: list[asyncio.Task[None]] = []
         self._departed: Snapshot = {}
         self._draining = False
+        self._listener: socket.socket | None = None
 
     async def listen(self, sock: socket.socket) -> None:
+        self._listener = sock
         loop = asyncio.get_running_loop()
         starts = [loop.create_future() for _ in range(self._settings.server.workers)]
         self._keepers = [asyncio.create_task(self._keep_worker(sock, each)) for each in starts]
@@ -104,6 +106,8 @@ class Supervisor:
         return total([self._departed, *(child.snapshot for child in self._children)])
 
     def drain(self) -> None:
+        if self._listener and self._settings.server.drain_closes_port:
+            self._listener.close()
         self._stop("drain", self._settings.server.drain_timeout)
 
     def cut(self) -> None:

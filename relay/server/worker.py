@@ -4,10 +4,10 @@ import asyncio
 import gc
 import os
 import socket
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from aiohttp import web
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _LAG_SAMPLE_SECONDS = 0.25
 _POLL_SECONDS = 0.02
 _LAST_BYTES_SECONDS = 0.5
+_KEPT_CONNECTIONS_SECONDS = 2
 _OLD_LOGINS_SECONDS = 60
 
 
@@ -35,10 +36,10 @@ class Worker:
         self._pipeline = Pipeline(settings, process, None)
         self._adopt(settings)
         self._http = web.Server(self._handle)
-        self._listening: asyncio.Server | None = None
+        self._listening: tuple[socket.socket, asyncio.Server] | None = None
         self._asked_to_stop = asyncio.Event()
         self._cut_at = 0.0
-        self._chores: set[asyncio.Task[None]] = set()
+        self._chores: set[asyncio.Task[object]] = set()
 
     def _handle(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
         return self._pipeline.handle(request)
@@ -53,11 +54,12 @@ class Worker:
     async def listen(self, sock: socket.socket) -> None:
         gc.freeze()  # what start-up made lives for ever, and need not be walked again
         self._sample_lag(monotonic())
-        self._listening = await asyncio.get_running_loop().create_server(
-            lambda: ClientConnection(self._http, self._server.header_timeout),
-            sock=sock,
-            backlog=BACKLOG,
-        )
+        loop = asyncio.get_running_loop()
+        server = await loop.create_server(self._connection, sock=sock.dup(), backlog=BACKLOG)
+        self._listening = sock, server
+
+    def _connection(self) -> ClientConnection:
+        return ClientConnection(self._http, self._server.header_timeout)
 
     def _sample_lag(self, due: float) -> None:
         now = monotonic()
@@ -69,7 +71,10 @@ class Worker:
         """New requests get the new settings; running ones keep those that they started with."""
         old, self._pipeline = self._pipeline, Pipeline(settings, self._process, self._pipeline)
         self._adopt(settings)
-        chore = asyncio.create_task(self._retire(old))
+        self._in_background(self._retire(old))
+
+    def _in_background(self, work: Coroutine[Any, Any, object]) -> None:
+        chore = asyncio.create_task(work)
         self._chores.add(chore)
         chore.add_done_callback(self._chores.discard)
 
@@ -85,6 +90,8 @@ class Worker:
             self._process.draining = True
             self._cut_at = monotonic() + self._server.drain_timeout
             self._asked_to_stop.set()
+            if self._server.drain_closes_port:
+                self._stop_accepting()
             for response in self._process.requests:
                 response.keep_alive = response.keep_alive and bool(response.status)
 
@@ -99,13 +106,27 @@ class Worker:
             self.drain()
 
     def _stop_accepting(self) -> None:
-        if self._listening:
-            self._listening.close()
+        if not self._listening:
+            return
+        (sock, server), self._listening = self._listening, None
+        self._process.port_is_open = False
+        server.close()
+        loop = asyncio.get_running_loop()
+        # Closing resets the connections that wait to be accepted, requests and all.
+        with sock, suppress(OSError):
+            while True:
+                self._in_background(
+                    loop.connect_accepted_socket(self._connection, sock.accept()[0])
+                )
 
     async def wait_closed(self) -> None:
         await self._asked_to_stop.wait()
         requests = self._process.requests
-        while requests and monotonic() < self._cut_at:
+        # A proxy that cannot connect still has kept connections. Each is closed as it is used.
+        kept_until = 0 if self._process.port_is_open else monotonic() + _KEPT_CONNECTIONS_SECONDS
+        while monotonic() < self._cut_at:
+            if not requests and not (monotonic() < kept_until and self._http.connections):
+                break
             await asyncio.sleep(_POLL_SECONDS)
         self._stop_accepting()
         give_up_at = monotonic() + _LAST_BYTES_SECONDS

@@ -8,8 +8,9 @@ import subprocess
 import time
 from contextlib import suppress
 from itertools import cycle
+from pathlib import Path
 
-PATIENCE = 30
+PATIENCE = 20
 """How long a test waits for what must happen. Only a failing test waits that long."""
 
 # Below the kernel's own range, and apart for each test process, so that nothing takes a port
@@ -37,6 +38,20 @@ def eventually(check, what="the condition", seconds=PATIENCE):
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def resident_bytes(pid):
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def children(pid):
+    return {int(each) for each in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()}
+
+
+def is_running(pid):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    return False
 
 
 def program(name):

@@ -1,11 +1,13 @@
 """Both ends of an HTTP/1.1 exchange on bare sockets, so that a test reads as a script."""
 
+import fcntl
 import json
 import select
 import socket
 import struct
+import termios
 
-from tests.support.processes import PATIENCE, free_port
+from tests.support.processes import PATIENCE, eventually, free_port
 from tests.support.relay import bearer
 
 SSE = "Content-Type: text/event-stream"
@@ -27,8 +29,8 @@ class Peer:
         self.sock = sock
         sock.settimeout(PATIENCE)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._raw = bytearray()
-        self.was_reset = False
+        self._raw, self._body = bytearray(), bytearray()
+        self.was_reset = self._ended = False
 
     def send(self, data):
         self.sock.sendall(data)
@@ -46,12 +48,19 @@ class Peer:
         self.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         self.sock.close()
 
+    def wait_delivered(self):
+        """Until the other end's kernel has all that was sent, which a reset would drop."""
+        eventually(lambda: fcntl.ioctl(self.sock, termios.TIOCOUTQ, bytes(4)) == bytes(4))
+
     def _fill(self):
+        if self._ended:
+            return False
         try:
             data = self.sock.recv(2**18)
         except ConnectionResetError:
             data, self.was_reset = b"", True
         self._raw += data
+        self._ended = not data
         return bool(data)
 
     def _take(self, size):
@@ -115,6 +124,9 @@ class Peer:
             self._body += piece
         taken, self._body = bytes(self._body[:size]), self._body[size:]
         return taken
+
+    def next_chunk(self):
+        return next(self._pieces)
 
     def expect(self, data):
         assert self.read(len(data)) == data

@@ -3,7 +3,6 @@
 import gzip
 import random
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import pairwise
 
@@ -152,17 +151,16 @@ def test_the_response_streams_while_the_upload_goes_on(client, upstream):
         client.expect(word)
 
 
-def test_a_slow_reader_gets_everything(client, upstream, outcome):
+def test_a_slow_reader_gets_everything(client, upstream, outcome, threads):
     body = random.Random(2).randbytes(24 * 2**20)
     client.ask("/patient/x")
-    with ThreadPoolExecutor() as threads:
-        threads.submit(upstream.request().respond, body=body)
-        client.read_head()
-        # Well over each timeout in all, at a pace that keeps the relay's buffers full.
-        for start in range(0, 2**21, 2**17):
-            client.expect(body[start : start + 2**17])
-            time.sleep(0.1)
-        assert client.whole() == body[2**21 :]
+    threads.submit(upstream.request().respond, body=body)
+    client.read_head()
+    # Well over each timeout in all, at a pace that keeps the relay's buffers full.
+    for start in range(0, 2**21, 2**17):
+        client.expect(body[start : start + 2**17])
+        time.sleep(0.1)
+    assert client.whole() == body[2**21 :]
     assert outcome(client) == "completed"
 
 
