@@ -14,7 +14,7 @@ FRAME_START = b'data: {"type":"probe",'
 
 # name: (default, least, most). At most 400 KiB, over at most 100 s plus the silence.
 _SETTINGS = {
-    "frames": (12, 2, 100),
+    "frames": (10, 2, 100),
     "interval": (0.15, 0, 1),  # seconds before each frame, the first included
     "size": (128, 128, 4096),  # bytes in each frame
     "silence": (0, 0, MAX_SILENCE),  # further seconds before the last frame

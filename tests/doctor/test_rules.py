@@ -45,7 +45,7 @@ def test_the_drawing():
 
 
 def test_a_pause_of_the_doctors_own_is_no_fault():
-    together = [1.8] * 12
+    together = [1.5] * 10
     script = probe.script("1")
     data = [frame for _, frame in script.steps]
     assert judge(timeline_of(together)).verdict is Verdict.HELD
@@ -64,7 +64,7 @@ def test_headers_are_held_only_for_as_long_as_the_hop_before_sent_them_early():
 def test_a_slow_login_moves_the_probe_but_does_not_spoil_it():
     script = probe.script("1")
     late = timeline_of(
-        [2.15 + 0.15 * n for n in range(12)], [d for _, d in script.steps], headers_at=2
+        [2.15 + 0.15 * n for n in range(10)], [d for _, d in script.steps], headers_at=2
     )
     assert judge_probe(late, script).verdict is Verdict.STREAMS
 

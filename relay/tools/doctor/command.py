@@ -50,10 +50,11 @@ def main(argv: list[str]) -> int:
     plan = Plan(options.probe, options.check_cut, options.check_silence)
     try:
         diagnosis = asyncio.run(examine(requests, plan, None if options.json else report.show_live))
-    except KeyboardInterrupt:
-        print(file=sys.stderr)
-        return 130
-    print(report.as_json(diagnosis) if options.json else report.conclusion(diagnosis))
+        text = report.as_json(diagnosis) if options.json else report.conclusion(diagnosis)
+        print(text, flush=True)
+    except BrokenPipeError:  # as after `| head`; Python flushes once more on its way out
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 2
     return diagnosis.exit_code
 
 

@@ -62,7 +62,7 @@ def conclusion(diagnosis: Diagnosis) -> str:
     lines.append(f"Verdict: {hop.verdict}. {_blame(diagnosis)}")
     lines += evidence(hop, inner)
     for guess, group in groupby(fixes(hop, inner), lambda fix: fix.guess):
-        lines += ["", "If it is something that leaves no mark in the headers:" if guess else "Fix:"]
+        lines += ["", "Fix, for products that leave no mark in the headers:" if guess else "Fix:"]
         lines += [f"  {fix.product}: {fix.setting}." for fix in group]
     return "\n".join(lines)
 
