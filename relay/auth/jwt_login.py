@@ -37,5 +37,6 @@ class JwtLogin:
         rules = self._token_rules
         claims = rules.check(token, key)
         login = self._claim_rules.login(rules.issuer, claims, rules.expiry(claims))
-        self._verified.put(credential, _Verified(login, key, login.expires))
+        if len(credential) <= len("Bearer ") + len(token):  # padding must not fill the cache
+            self._verified.put(credential, _Verified(login, key, login.expires))
         return login

@@ -133,7 +133,8 @@ class KeyCache:
             if self._keys:
                 hint = re.search(r"max-age=(\d{1,9})", headers.get("Cache-Control", ""))
                 pause = min(source.refresh, max(pause, int(hint[1]) if hint else inf))
-        self._due = monotonic() + pause
+        finally:
+            self._due = monotonic() + pause
         if self._trouble:
             self._report(self._trouble)
 

@@ -48,9 +48,10 @@ class Logins:
                 if fixed
                 else self._watch_keys(auth.jwt, auth.jwt.jwks_url, previous)
             )
-            self._bearer = JwtLogin(auth.jwt, _claim_rules(auth.jwt, settings), keys)
+            rules = _claim_rules(auth.jwt, settings)
+            self._bearer = JwtLogin(auth.jwt, rules, keys)
             if auth.jwt.cookie:
-                self._cookies.append((auth.jwt.cookie, self._bearer))
+                self._cookies.append((auth.jwt.cookie, JwtLogin(auth.jwt, rules, keys)))
         if auth.session:
             session = AppSession(auth.session, _claim_rules(auth.session, settings))
             self._cookies.append((auth.session.cookie, Lookups(session.look_up)))

@@ -181,7 +181,8 @@ async def test_return_address_is_only_ever_our_own(user):
 
 async def test_unfinished_sign_ins_cost_no_storage_and_few_cookies(user, provider, values):
     attempts = [await user.start(return_to=f"/{number}") for number in range(30)]
-    assert (values.written, len(user.cookies), provider.discovery.call_count) == ([], 8, 2)
+    assert (values.written, len(user.cookies)) == ([], 8)
+    assert provider.discovery.call_count <= 2  # the other is for the keys
     assert location(await user.finish(attempts[25])).endswith("/25")
     assert location(await user.finish(attempts[29])).endswith("/29")
 

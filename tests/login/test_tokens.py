@@ -125,6 +125,12 @@ async def test_cached_token_expires(make_logins, skip_time):
     assert "expired" in (await refusal(logins.identify(call))).cause
 
 
+async def test_padded_token_works_but_takes_no_room_in_the_cache(make_logins):
+    logins, call = make_logins(BY_SECRET), bearer(" " * 999 + shared_token())
+    first, second = await logins.identify(call), await logins.identify(call)
+    assert (first == second, first is second) == (True, False)
+
+
 def test_cache_is_bounded_and_sheds_what_has_expired(monkeypatch, skip_time):
     monkeypatch.setattr(cache, "MAX_ENTRIES", 4)
     entries = cache.Cache()

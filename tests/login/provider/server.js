@@ -29,8 +29,6 @@ const provider = new Provider(`http://127.0.0.1:${port}`, {
   pkce: { required: () => true },
   issueRefreshToken: () => true,
   rotateRefreshToken: true,
-  // The first token is brief and the next is not, so each login is refreshed exactly once.
-  ttl: { AccessToken: (ctx) => (ctx.oidc.params.grant_type === "refresh_token" ? 600 : 2) },
   renderError: (ctx, error) => (ctx.body = error),
   features: {
     devInteractions: { enabled: false },
@@ -45,7 +43,9 @@ const provider = new Provider(`http://127.0.0.1:${port}`, {
 });
 
 provider.on("grant.success", (ctx) => {
-  counts.refreshes += ctx.oidc.params.grant_type === "refresh_token";
+  // Only the first token is announced as brief, so each login is refreshed exactly once.
+  if (ctx.oidc.params.grant_type === "refresh_token") counts.refreshes++;
+  else ctx.body.expires_in = 2;
 });
 provider.on("grant.error", () => counts.errors++);
 provider.on("refresh_token.destroyed", () => counts.revocations++);
