@@ -1,5 +1,6 @@
 """Reading keys, and the rules for which are strong enough. Errors never quote a key."""
 
+from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
@@ -56,12 +57,11 @@ def load_public_key(pem: bytes) -> PublicKey:
     if b"PRIVATE KEY-----" in pem:
         return load_private_key(pem).public_key()
     try:
-        if b"CERTIFICATE-----" in pem:
-            from cryptography import x509  # slow to import, and seldom needed
-
-            key: object = x509.load_pem_x509_certificate(pem).public_key()
-        else:
-            key = serialization.load_pem_public_key(pem)
+        key = (
+            x509.load_pem_x509_certificate(pem).public_key()
+            if b"CERTIFICATE-----" in pem
+            else serialization.load_pem_public_key(pem)
+        )
     except (ValueError, UnsupportedAlgorithm):
         raise ValueError(
             "holds no PEM public key or certificate; name a file with a BEGIN PUBLIC KEY line"
