@@ -88,7 +88,8 @@ async def offline(serve_agents, sandbox):
 @pytest.fixture
 async def model(aiohttp_server):
     model = ModelServer()
-    model.url = str((await aiohttp_server(model.app)).make_url("/v1"))
+    server = await aiohttp_server(model.app, shutdown_timeout=0.1)
+    model.url = str(server.make_url("/v1"))
     return model
 
 

@@ -7,8 +7,9 @@ from subprocess import PIPE
 
 from relay.verify import Verifier
 from tests.agents.commands import serving
+from tests.agents.frames import sdk_body
 from tests.agents.model_server import CUT, block, call, text
-from tests.support.processes import free_port, program
+from tests.support.processes import PATIENCE, free_port, program
 from tests.support.relay import bearer
 from upstream_agent import events as ev
 from upstream_agent.app import create_app
@@ -77,7 +78,7 @@ async def test_the_offline_agents(start_behind_relay):
     assert again["data-exit"]["data"] == booked["data-exit"]["data"]
 
 
-async def test_both_agents_on_a_model_that_stumbles(start_behind_relay, model):
+async def test_both_agents_on_a_model_that_stumbles(start_behind_relay, model, http):
     command = serving("--pace=0", "--model=m", f"--base-url={model.url}")
     relay, _ = start_behind_relay(command, {"OPENAI_API_KEY": "sk-private"})
     order = {"order_id": "A-1023"}
@@ -98,6 +99,13 @@ async def test_both_agents_on_a_model_that_stumbles(start_behind_relay, model):
     (travel,) = await use_chat(relay, ["travel", "Hi"])
     assert travel.outline == "data-thought data-code text data-exit data-stats"
     assert (travel.error, travel.texts) == (None, ["Hello"])
+
+    # aiohttp's test server always notices a client leaving; only this process proves ours does.
+    model.play([*text("Well"), asyncio.Event()])
+    response = await http.post(f"{relay.url}/bff/chat/sdk", json=sdk_body("?"), headers=bearer())
+    await response.content.readuntil(b"Well")
+    response.close()
+    await asyncio.wait_for(model.abandoned.wait(), PATIENCE)
 
 
 async def test_a_restart_takes_nothing_else_with_it(start_relay, aiohttp_server):

@@ -1,10 +1,10 @@
 """Logins, bad requests, bounds and the scripted endpoint."""
 
+import asyncio
 import datetime
 import io
 import json
 
-import aiohttp
 import pytest
 
 from tests.agents.frames import parse, sdk_body
@@ -113,17 +113,13 @@ async def test_the_script_keeps_its_count_size_and_pauses(offline):
 
 
 async def test_the_script_cuts_in_mid_frame(offline):
-    url = "/api/script?interval=0&cut_after=2&silence_after=2&silence=0.05"
-    response = await offline.http.get(url, headers=offline.signed())
-    received = []
-
-    async def read():
-        async for data in response.content.iter_any():
-            received.append(data)
-
-    with pytest.raises(aiohttp.ClientPayloadError):
-        await read()
-    assert b"".join(received).count(b"\n\n") == 2
+    reader, writer = await asyncio.open_connection(offline.http.host, offline.http.port)
+    headers = "".join(f"{name}: {value}\r\n" for name, value in offline.signed().items())
+    writer.write(f"GET /api/script?cut_after=2 HTTP/1.1\r\nHost: a\r\n{headers}\r\n".encode())
+    received = await reader.read()
+    writer.close()
+    assert (received.count(b"data: "), received.count(b"}\n\n")) == (3, 2)
+    assert not received.endswith(b"0\r\n\r\n")
 
 
 async def test_the_script_splits_characters(offline):
