@@ -41,6 +41,7 @@ x-replica: &replica
   profiles: [cluster]
   environment:
     <<: *settings
+    RELAY_SERVER__DRAIN_CLOSES_PORT: "true" # so that nginx tries the other relay
     RELAY_ROUTES__AGENT__RESUME: "true"
     RELAY_STORE__URL: redis://redis:6379
   depends_on:
@@ -123,7 +124,7 @@ services:
     <<: *nginx
     profiles: [cluster]
     environment:
-      SERVERS: least_conn; server relay-a:8080; server relay-b:8080;
+      SERVERS: least_conn; server relay-a:8080 max_fails=0; server relay-b:8080 max_fails=0;
     ports: ["127.0.0.1:8089:8088"]
     depends_on:
       relay-a: { condition: service_healthy, restart: true }

@@ -49,7 +49,7 @@ def test_an_upload_is_passed_on_as_it_comes(nginx, upstream, client_of):
     upstream.request().expect(b"first")
 
 
-@pytest.mark.parametrize("method", ["GET", "POST"])
+@pytest.mark.parametrize("method", ["PATCH", "POST"])
 def test_a_request_that_was_sent_is_not_sent_again(start_nginx, upstream, client_of, method):
     client = client_of(start_nginx(shipped_config(), [upstream.url, upstream.url]))
     client.ask(method=method)

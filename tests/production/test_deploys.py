@@ -95,7 +95,10 @@ async def deployment(aiohttp_raw_server, start_relay, cleanup):
 
         def deploy(replicas, **server):
             relays = [start_relay(url, server=server) for _ in range(replicas)]
-            nginx = cleanup.enter_context(run_nginx(shipped_config(), [r.url for r in relays]))
+            # As the file's own comment says to do for several relays.
+            several = {"server 127.0.0.1:8080;": "least_conn; server 127.0.0.1:8080 max_fails=0;"}
+            urls = [relay.url for relay in relays]
+            nginx = cleanup.enter_context(run_nginx(shipped_config(), urls, replace=several))
             return agent, relays, Users(session, f"{nginx.url}/bff/x")
 
         yield deploy
