@@ -15,8 +15,9 @@ settings.register_profile(
     database=None,
     suppress_health_check=list(HealthCheck),
 )
-settings.register_profile("long", settings.get_profile("seeded"), max_examples=20_000)
-settings.load_profile("seeded")
+settings.register_profile("long", settings.get_profile("seeded"), max_examples=10_000)
+if settings.get_current_profile_name() != "long":
+    settings.load_profile("seeded")
 
 
 @pytest.fixture

@@ -27,6 +27,7 @@ _THE_RELAYS_OWN = (b"x-request-id", b"relay-stream-id")
 _CDN_CACHING = (b"surrogate-control", b"edge-control", b"cdn-cache-control")
 _SHARED_CACHING = (b"public", b"private", b"s-maxage")
 _DIRECTIVE = re.compile(rb'[^\s,](?:"[^"]*"|[^,])*')
+_CONTROL = re.compile(rb"[\0-\x1f\x7f]").search
 _URL = re.compile(rb"(?:(https?:)?//([^/?#]*))?([^?#]*)(.*)", re.IGNORECASE | re.DOTALL)
 
 
@@ -81,6 +82,8 @@ class ResponseFilter:
         if connection:
             kept = without_connection_options(kept, connection)
         lines = header_lines(kept) + _cache_control_line(caching, self._private, events)
+        if _CONTROL(reason):  # llhttp checks the headers for these, but not the reason
+            reason = b""
         return Head(status, reason, lines, length, events and not compressed and length is None)
 
     def _public_location(self, location: bytes) -> bytes:
@@ -95,8 +98,8 @@ class ResponseFilter:
         if not path or not (path + b"/").startswith(self._base.rstrip(b"/") + b"/"):
             return location
         path = swap_prefix(path, self._base, self._prefix)
-        # A browser reads a leading "//" as the start of another host's name.
-        return (b"/." + path if path[1:2] in (b"/", b"\\") else path) + rest
+        # A browser reads a leading "//" as the start of another host's name, and skips tabs.
+        return (b"/." + path if path[1:2] in (b"/", b"\\", b"\t") else path) + rest
 
 
 def _without_default_port(authority: bytes) -> bytes:

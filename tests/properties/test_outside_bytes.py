@@ -1,0 +1,129 @@
+"""Properties of the code that handles bytes from outside. Longer: --hypothesis-profile=long."""
+
+import posixpath
+import re
+from contextlib import suppress
+from urllib.parse import unquote, urljoin, urlsplit
+
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from relay import sse
+from relay.config.settings import RouteSettings
+from relay.errors import Failure
+from relay.proxy.request_fields import RequestFilter
+from relay.proxy.response_fields import ResponseFilter
+from relay.proxy.target import PrefixTable, swap_prefix
+
+ROUTE = RouteSettings(prefix="/bff/", upstream="http://agent/api/", forward_cookies=["ok"])
+NAMES = ["X-Tenant-Id", "X-User-Id", "Authorization", "X-Forwarded-For", "Remote-User", "Host"]
+NAMES += ["Cookie", "Set-Cookie", "Connection", "Cache-Control", "Location", "X-Accel-Redirect"]
+NAMES += ["Content-Type", "Content-Encoding", "Transfer-Encoding", "Expect", "Upgrade", "X-Fine"]
+
+
+def made_of(*parts, most=10):
+    return st.lists(st.sampled_from(parts) | st.binary(max_size=2), max_size=most).map(b"".join)
+
+
+def printable(data):
+    return re.sub(rb"[\0-\x1f\x7f]", b"", data)
+
+
+PATH_PARTS = (b"/", b"/", b"\\", b".", b"..", b"%2e", b"%2F", b"%5c", b"%25", b"2e", b";", b"admin")
+PATHS = made_of(*PATH_PARTS, b"%61dmin").map(lambda rest: re.sub(rb"[\0- ?\x7f]", b"", rest))
+SPELLINGS = st.sampled_from([str, str.lower, str.upper, lambda name: name.replace("-", "_")])
+VALUES = made_of(
+    *(b",", b";", b"=", b" ", b'"', b"ok", b"sid", b"public", b"s-maxage", b"private", b"x-fine"),
+    *(b"chunked", b"text/event-stream", b"no-transform", b"/api/", b"//agent", b"http:", b"/"),
+).map(lambda value: printable(value).strip())
+FIELDS = st.lists(
+    st.tuples(
+        st.builds(lambda name, spell: spell(name).encode(), st.sampled_from(NAMES), SPELLINGS),
+        VALUES,
+    )
+)
+
+
+@given(PATHS)
+def test_no_accepted_path_leaves_its_route_however_the_upstream_reads_it(rest):
+    table, path = PrefixTable({b"/bff/": "open", b"/bff/admin/": "admin"}), b"/bff/" + rest
+    with suppress(Failure):
+        route = table.match(path)
+        forwarded = swap_prefix(path, b"/bff/", b"/api/").decode("latin-1")
+        assert forwarded == "/api/" + rest.decode("latin-1")
+        for reading in (forwarded, unquote(forwarded), unquote(unquote(forwarded))):
+            for each in (reading, reading.replace("\\", "/"), re.sub(";[^/]*", "", reading)):
+                resolved = posixpath.normpath(each)
+                assert f"{resolved}/".startswith("/api/")
+                assert route == "admin" or not resolved.startswith("/api/admin/")
+
+
+def parsed(lines):
+    return [tuple(line.split(b": ", 1)) for line in lines.split(b"\r\n")[:-1]]
+
+
+@given(FIELDS)
+def test_no_identity_or_other_cookie_passes_the_request_filter(fields):
+    with suppress(Failure):
+        for name, value in parsed(RequestFilter(ROUTE).apply(fields).lines):
+            if name == b"Cookie":
+                assert {pair.split(b"=")[0].strip() for pair in value.split(b";")} == {b"ok"}
+            else:
+                assert (name, value) in fields
+                assert not re.search(rb"(?i)user|tenant|auth|forward|^host|^cookie|^transfer", name)
+
+
+@given(FIELDS)
+def test_no_response_may_be_shared_or_steer_a_proxy(fields):
+    with suppress(Failure):
+        kept = parsed(
+            ResponseFilter(ROUTE, ROUTE.upstream[0], False).apply(200, b"", fields).fields
+        )
+        (caching,) = [value for name, value in kept if name.lower() == b"cache-control"]
+        assert caching.partition(b",")[0] == b"private"
+        for name, value in kept:
+            assert not name.lower().startswith(b"x-accel")
+            assert name.lower() != b"set-cookie" or value.split(b"=")[0].strip() == b"ok"
+
+
+@given(
+    st.sampled_from([b"/api/", b"http://agent/api/"]), made_of(b"/", b"\\", b"\t", b"evil", b"@")
+)
+@example(b"/api/", b"\t/evil.test")
+def test_a_rewritten_location_stays_on_our_host(start, rest):
+    rules = ResponseFilter(ROUTE.model_copy(update={"prefix": "/"}), ROUTE.upstream[0], False)
+    sent = start + re.sub(rb"[\0-\x08\n-\x1f\x7f]", b"", rest)
+    location = parsed(rules.apply(302, b"", [(b"Location", sent)]).fields)[0][1]
+    as_a_browser_reads = location.decode("latin-1").replace("\\", "/").replace("\t", "")
+    assert not as_a_browser_reads.startswith("//")
+    assert urlsplit(urljoin("https://app.test/", as_a_browser_reads)).netloc == "app.test"
+
+
+def events(stream):
+    """The WHATWG algorithm, with the lines of each dispatched event."""
+    dispatched, lines = [], []
+    for line in re.split(rb"\r\n|\r|\n", stream)[:-1]:
+        if not line and lines:
+            dispatched.append(lines)
+            lines = []
+        elif line and not line.startswith(b":"):
+            lines.append(line)
+    return dispatched
+
+
+STREAMS = made_of(b"\r", b"\n", b"\r\n", b"\n\n", b"data: x", b":", b"id: 7", b"id:77", most=14)
+
+
+@given(STREAMS, STREAMS)
+def test_a_heartbeat_between_events_changes_no_event(before, after):
+    if sse.between_events((sse.STREAM_START + before)[-sse.TAIL_SIZE :]):
+        assert events(before + sse.HEARTBEAT + after) == events(before + after)
+
+
+@given(STREAMS)
+def test_resuming_after_an_id_gives_the_events_after_it(stream):
+    every, offset = events(stream), sse.after_event(stream, b"7")
+    numbers = [n for n, lines in enumerate(every) if {b"id: 7", b"id:7"} & set(lines)]
+    assert (offset is not None) == bool(numbers)
+    if numbers:
+        assert events(stream[offset:]) == every[numbers[0] + 1 :]
