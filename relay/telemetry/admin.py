@@ -7,9 +7,8 @@ from itertools import accumulate
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
 
-from relay.telemetry.metrics import BUCKETS, HISTOGRAM_SIZE, Snapshot
+from relay.telemetry.metrics import BUCKETS, GAUGES, HISTOGRAM_SIZE, Snapshot
 
-_GAUGES = {"open_streams": "Requests being relayed or replayed, and runs with no client."}
 _COUNTERS = {
     "requests": "Requests that have ended.",
     "response_bytes": "Body bytes sent to clients, counted when each request ends.",
@@ -23,7 +22,7 @@ _HISTOGRAMS = {
     "request_duration_seconds": "From a request's arrival to its end.",
     "event_loop_lag_seconds": "How late a worker's timer fires, sampled four times a second.",
 }
-_METRICS = {"gauge": _GAUGES, "counter": _COUNTERS, "histogram": _HISTOGRAMS}
+_METRICS = {"gauge": GAUGES, "counter": _COUNTERS, "histogram": _HISTOGRAMS}
 _BOUNDS = [*(str(float(bound)) for bound in BUCKETS), "+Inf"]
 
 

@@ -1,5 +1,7 @@
 """Counts kept in plain lists, once a request, and summed over workers when scraped."""
 
+import asyncio
+import sys
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -8,6 +10,11 @@ from relay.model import Outcome, Record
 
 BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 NO_ROUTE = "_relay"
+GAUGES = {
+    "open_streams": "Requests being relayed or replayed, and runs with no client.",
+    "tasks": "Tasks on the event loop.",
+    "memory_blocks": "Blocks that Python has allocated. Unlike resident memory, this falls again.",
+}
 
 # A histogram is one count for each bucket, one for the rest, and the sum.
 HISTOGRAM_SIZE = len(BUCKETS) + 2
@@ -62,7 +69,11 @@ class Metrics:
     def snapshot(self, streams: Iterable[Record], dropped_lines: int) -> Snapshot:
         open_streams = Counter(record.route for record in streams)
         self.add_routes(open_streams)
-        values: Snapshot = {("dropped_log_lines", "", ""): dropped_lines}
+        values: Snapshot = {
+            ("dropped_log_lines", "", ""): dropped_lines,
+            ("tasks", "", ""): len(asyncio.all_tasks()),
+            ("memory_blocks", "", ""): sys.getallocatedblocks(),
+        }
         histograms = [("event_loop_lag_seconds", "", self._lag)]
         for name, counts in self._routes.items():
             route = name or NO_ROUTE
@@ -92,4 +103,4 @@ def total(snapshots: Iterable[Snapshot]) -> Snapshot:
 
 def without_gauges(snapshot: Snapshot) -> Snapshot:
     """What still counts of a worker that has died."""
-    return {key: value for key, value in snapshot.items() if key[0] != "open_streams"}
+    return {key: value for key, value in snapshot.items() if key[0] not in GAUGES}

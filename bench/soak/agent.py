@@ -1,0 +1,39 @@
+"""The soak's upstream: `python -m bench.soak.agent PORT`. Each byte names its tenant and request."""
+
+import asyncio
+import sys
+from contextlib import suppress
+
+import uvloop
+from aiohttp import web
+
+from bench.processes import HOST
+
+
+def frame(tenant: str, request: int, number: int, size: int) -> bytes:
+    return f"data: {tenant} {request} {number} ".ljust(size - 2, ".").encode() + b"\n\n"
+
+
+async def _stream(request: web.BaseRequest) -> web.StreamResponse:
+    request_number, frames, size, pause_ms = map(int, request.path.split("/")[1:])
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    with suppress(ConnectionError):
+        await request.read()
+        await response.prepare(request)
+        for number in range(frames):
+            await response.write(
+                frame(request.headers["X-Tenant-Id"], request_number, number, size)
+            )
+            if pause_ms:
+                await asyncio.sleep(pause_ms / 1000)
+    return response
+
+
+async def _serve(port: int) -> None:
+    server = web.Server(_stream, handler_cancellation=True, access_log=None)
+    listener = await asyncio.get_running_loop().create_server(server, HOST, port, backlog=4096)
+    await listener.serve_forever()
+
+
+if __name__ == "__main__":
+    uvloop.run(_serve(int(sys.argv[1])))
