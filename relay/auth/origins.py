@@ -10,7 +10,8 @@ SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 
 _EXPOSED = (
     b"X-Request-Id, Relay-Stream-Id, Retry-After, Proxy-Status, WWW-Authenticate, Location, "
-    b"Content-Disposition, X-Vercel-AI-UI-Message-Stream, Mcp-Session-Id, Mcp-Protocol-Version"
+    b"Content-Disposition, X-Vercel-AI-UI-Message-Stream, Mcp-Session-Id, Mcp-Protocol-Version, "
+    b"*"  # all the upstream's too, for requests that carry no cookies
 )
 _VARY = (b"Vary", b"Origin")
 

@@ -44,6 +44,9 @@ from relay.config.base import (
 
 OWN_PREFIX = "/_relay/"
 MIB = 2**20
+_KEEPS_SECURE_COOKIES = re.compile(
+    r"https://.*|http://(localhost|.*\.localhost|127\.[\d.]+|\[::1\])(:\d+)?"
+).fullmatch
 
 
 class Address(NamedTuple):
@@ -267,8 +270,14 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _oidc_knows_its_address(self) -> Self:
-        if self.auth.oidc and not self.server.public_url:
+        if not self.auth.oidc:
+            return self
+        if not self.server.public_url:
             raise ValueError("server.public_url: auth.oidc needs it; set what the browser sees")
+        if not _KEEPS_SECURE_COOKIES(self.server.public_url):
+            raise ValueError(
+                "server.public_url: the login cookie is Secure; use https, or localhost"
+            )
         return self
 
     @model_validator(mode="after")

@@ -25,7 +25,11 @@ def load(tmp_path, monkeypatch):
     return load
 
 
+OIDC = '[auth.oidc]\nissuer = "https://i"\nclient_id = "c"\nclient_secret = "hunter2"\n'
 WRONG_FILES = [
+    (GOOD + OIDC, "server.public_url: auth.oidc needs it"),
+    (GOOD + OIDC + '[server]\npublic_url = "http://app.test"', "use https, or localhost"),
+    (GOOD + OIDC + '[server]\npublic_url = "https://a"\nworkers = 2', "auth.oidc; set store.url"),
     (KEY + ROUTE, "auth: no login method"),
     (LOGIN + ROUTE, "service_token: key_file is required"),
     (GOOD + "heartbet = 1", "routes.agent.heartbet: not a setting; did you mean heartbeat?"),
