@@ -42,6 +42,7 @@ x-replica: &replica
   environment:
     <<: *settings
     RELAY_SERVER__DRAIN_CLOSES_PORT: "true" # so that nginx tries the other relay
+    RELAY_SERVER__DRAIN_CLOSES_PORT: "true" # so that nginx turns to the other relay
     RELAY_ROUTES__AGENT__RESUME: "true"
     RELAY_STORE__URL: redis://redis:6379
   depends_on:
@@ -124,7 +125,8 @@ services:
     <<: *nginx
     profiles: [cluster]
     environment:
-      SERVERS: least_conn; server relay-a:8080 max_fails=0; server relay-b:8080 max_fails=0;
+      # With a zone, nginx's workers count their streams together.
+      SERVERS: zone relays 256k; least_conn; server relay-a:8080 max_fails=0; server relay-b:8080 max_fails=0;
     ports: ["127.0.0.1:8089:8088"]
     depends_on:
       relay-a: { condition: service_healthy, restart: true }
@@ -136,8 +138,9 @@ services:
     environment:
       URL: http://127.0.0.1:8089
     depends_on:
-      - cluster-nginx
-      - relay # the agent gets the public key from it; all three sign with the same one
+      cluster-nginx: { condition: service_started }
+      # The agent gets the public key from it. All three relays sign with the same key.
+      relay: { condition: service_healthy }
 
 volumes:
   keys:
