@@ -42,7 +42,6 @@ x-replica: &replica
   environment:
     <<: *settings
     RELAY_SERVER__DRAIN_CLOSES_PORT: "true" # so that nginx tries the other relay
-    RELAY_SERVER__DRAIN_CLOSES_PORT: "true" # so that nginx turns to the other relay
     RELAY_ROUTES__AGENT__RESUME: "true"
     RELAY_STORE__URL: redis://redis:6379
   depends_on:

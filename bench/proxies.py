@@ -14,7 +14,7 @@ from bench.keys import AUDIENCE, Keys
 from bench.logins import Login, login_settings
 from bench.processes import HOST, Server, free_port, running
 
-RELAY_PROGRAM = Path(sys.executable).with_name("relay")
+RELAY = Path(sys.executable).with_name("relay")
 VERSION_FLAGS = {
     "nginx": "-v",
     "haproxy": "-v",
@@ -79,7 +79,7 @@ def running_proxy(lab: Lab, setup: Setup, upstream: int, redis: int = 0) -> Iter
     match setup.program:
         case "relay":
             config.write_text(_relay(setup, lab.keys.issuer, port, upstream, redis))
-            command = [RELAY_PROGRAM, "serve", "--config", config]
+            command = [RELAY, "serve", "--config", config]
         case "nginx":
             config.write_text(_nginx(setup, port, upstream))
             command = ["nginx", "-e", "stderr", "-p", lab.folder, "-c", config]

@@ -20,7 +20,7 @@ from bench.processes import (
     running_redis,
     serving,
 )
-from bench.proxies import RELAY_PROGRAM, Lab, Setup, running_proxy
+from bench.proxies import RELAY, Lab, Setup, running_proxy
 from bench.traffic import PATIENCE_SECONDS, Followed, Reader, Repeater, Traffic, start_request
 
 Figures = dict[str, float]
@@ -204,7 +204,7 @@ class Launch:
         start = perf_counter()
         if self.until == "help":
             with pinned(lab.core):
-                subprocess.run([RELAY_PROGRAM, "--help"], check=True, capture_output=True)
+                subprocess.run([RELAY, "--help"], check=True, capture_output=True)
             return {"seconds": perf_counter() - start}
         with running_proxy(lab, setup, free_port()) as proxy:
             while not _is_ready(proxy.port):
