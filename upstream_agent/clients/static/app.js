@@ -1,12 +1,13 @@
 // The page: which conversation is shown, the input, scrolling and announcements.
 
 import { Conversation, load, save } from "./conversation.js";
-import { button, element, setText } from "./dom.js";
+import { button, element, sendsMessage, setText } from "./dom.js";
 import { signIn } from "./sign-in.js";
 import { TurnView } from "./turn-view.js";
 import { AGENTS, notice, show } from "./wording.js";
 
 const NEAR_THE_END = 32;
+const MAX_ANNOUNCEMENT = 2_000;
 
 const $ = (id) => document.getElementById(id);
 const [scroller, input] = [$("scroller"), $("input")];
@@ -35,7 +36,9 @@ function open() {
   const { title, about, questions } = AGENTS[choice.agent];
   setText($("agent-title"), title);
   setText($("agent-about"), about);
-  $("suggestions").replaceChildren(...questions.map((text) => button(text, () => conversation.ask(text))));
+  $("suggestions").replaceChildren(
+    ...questions.map((text) => button(text, () => conversation.ask(text))),
+  );
   paint();
 }
 
@@ -73,7 +76,7 @@ function announce(turn) {
     const said = (part) => part.text ?? (part.kind === "interrupt" ? part.value?.question : "");
     words = [...Object.values(turn.parts).map(said).map(show), words].filter(Boolean).join(" ");
   }
-  setText($("announcer"), words);
+  setText($("announcer"), words.slice(0, MAX_ANNOUNCEMENT));
 }
 
 function addSwitch(name, options) {
@@ -98,9 +101,7 @@ function send() {
 }
 
 input.addEventListener("keydown", (event) => {
-  // Safari ends the composition before this event, and leaves only the key code to tell by.
-  const composing = event.isComposing || event.keyCode === 229;
-  if (event.key !== "Enter" || event.shiftKey || composing) return;
+  if (!sendsMessage(event)) return;
   event.preventDefault();
   send();
 });
@@ -116,7 +117,13 @@ scroller.addEventListener("scroll", () => {
   lastScrollTop = scrollTop;
 });
 
-addSwitch("agent", Object.entries(AGENTS).map(([name, { title }]) => [name, title]));
-addSwitch("tenant", Object.keys(logins).map((tenant) => [tenant, tenant]));
+addSwitch(
+  "agent",
+  Object.entries(AGENTS).map(([name, { title }]) => [name, title]),
+);
+addSwitch(
+  "tenant",
+  Object.keys(logins).map((tenant) => [tenant, tenant]),
+);
 setText($("user"), user ? `Signed in as ${user} at` : "");
 open();

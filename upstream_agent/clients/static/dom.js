@@ -18,3 +18,7 @@ export function button(label, onClick, classes = "") {
 export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
+
+/** Enter, unless it adds a line or confirms a word in an input method (229 is Safari's sign). */
+export const sendsMessage = (event) =>
+  event.key === "Enter" && !event.shiftKey && !event.isComposing && event.keyCode !== 229;

@@ -1,10 +1,10 @@
 // One view for each kind of part. `update` is cheap, and keeps what the reader has opened.
 
 import { button, element, setText } from "./dom.js";
-import { facts, heading, show, stepNote, stepState } from "./wording.js";
+import { facts, heading, show, stepNote, stepSections, stepState } from "./wording.js";
 
-const BLOCK_SIZE = 2_000;
-const MAX_BLOCK_SIZE = 8_000;
+// The size past which a block of text ends, by its last character.
+const BLOCK_SIZES = { "\n": 2_000, " ": 8_000, other: 9_000 };
 
 function step() {
   const icon = element("span.icon");
@@ -20,15 +20,9 @@ function step() {
     shown = part;
     setText(title, part.content ?? `Called ${part.tool}.`);
     setText(tool, part.tool ?? "");
-    const sections = {
-      Arguments: part.args ?? part.input,
-      ["error" in part ? "Error" : "Result"]: part.output ?? part.observation,
-    };
-    const known = Object.entries(sections).filter(([, value]) => value !== undefined);
-    body.replaceChildren(
-      ...known.map(([name, value]) => element("div", element("b", name), element("pre", show(value)))),
-    );
-    if (!part.tool) body.append(element("p", part.content));
+    const section = ([name, value]) =>
+      element("div", element("b", name), element("pre", show(value)));
+    body.replaceChildren(...stepSections(part).map(section));
   };
   return { node, update };
 }
@@ -38,10 +32,10 @@ function text() {
   const node = element("div.text");
   let [shown, block] = ["", null];
   const append = (addition) => {
-    for (const [piece] of addition.matchAll(/[^\n]{1,500}\n?|\n/gu)) {
-      const size = block?.length ?? Infinity;
-      const startsLine = size > BLOCK_SIZE && block?.data.endsWith("\n");
-      if (startsLine || size > MAX_BLOCK_SIZE) node.append(element("div", (block = new Text())));
+    for (const [piece] of addition.matchAll(/[^\n]{0,500}\s|[^\n]{1,500}/gu)) {
+      if (!block || block.length > (BLOCK_SIZES[block.data.at(-1)] ?? BLOCK_SIZES.other)) {
+        node.append(element("div", (block = new Text())));
+      }
       block.appendData(piece);
     }
   };
@@ -78,10 +72,17 @@ function buttons(part, conversation) {
 }
 
 const factList = (record) =>
-  element("dl", ...facts(record).flatMap(([name, value]) => [element("dt", name), element("dd", value)]));
+  element(
+    "dl",
+    ...facts(record).flatMap(([name, value]) => [element("dt", name), element("dd", value)]),
+  );
 
 function exit(part) {
-  const node = element("section.card.exit", element("h3", heading(part.name)), factList(part.output));
+  const node = element(
+    "section.card.exit",
+    element("h3", heading(part.name)),
+    factList(part.output),
+  );
   node.dataset.name = part.name;
   return { node };
 }

@@ -32,7 +32,7 @@ async function* readLines(body) {
   const decoder = new TextDecoder();
   let [line, size, previous] = ["", 0, 0];
   try {
-    for (let read; !(read = await reader.read()).done; ) {
+    for (let read; !(read = await reader.read()).done;) {
       const bytes = read.value;
       let start = 0;
       for (let at = 0; at < bytes.length; previous = bytes[at++]) {

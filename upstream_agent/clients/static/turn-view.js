@@ -33,7 +33,9 @@ export class TurnView {
     const movedOn = state !== this.#state;
     if (!movedOn && turn.status !== "running") return;
     this.#state = state;
-    for (const key of movedOn ? [...this.#views.keys(), ...Object.keys(turn.parts)] : changedParts) {
+    for (const key of movedOn
+      ? [...this.#views.keys(), ...Object.keys(turn.parts)]
+      : changedParts) {
       this.#updatePart(key, isLast);
     }
     this.node.dataset.status = turn.status;

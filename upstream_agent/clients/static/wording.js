@@ -65,6 +65,16 @@ export function stepState(step, status) {
   return status === "running" || status === "waiting" ? status : "unfinished";
 }
 
+/** @returns {[string, unknown][]} */
+export function stepSections(step) {
+  const sections = {
+    Thought: step.tool ? undefined : step.content,
+    Arguments: step.args ?? step.input,
+    ["error" in step ? "Error" : "Result"]: step.output ?? step.observation,
+  };
+  return Object.entries(sections).filter(([, value]) => value !== undefined);
+}
+
 export function stepNote(step, status) {
   const state = stepState(step, status);
   const words = { error: "failed", waiting: "asked for approval", unfinished: "no result" }[state];

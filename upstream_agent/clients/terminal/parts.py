@@ -109,6 +109,9 @@ class Painter:
     def _banner(self, title: Any, record: Any, colour: str) -> RenderableType:
         heading = clean(title)
         text = Text.assemble((heading[:1].upper() + heading[1:], f"bold {colour}"))
+        match record:
+            case {"amount": int(dollars)}:
+                record = record | {"amount": f"${dollars:,}"}
         pairs = _pairs(record, 200)
         indent = max((len(name) for name, _ in pairs), default=0)
         for name, value in pairs:

@@ -59,6 +59,7 @@ class _Session:
     def _typed_lines(self) -> Iterator[str]:
         self._say("Ask a question. Ctrl-C stops an answer; Ctrl-D quits.", "dim")
         while True:
+            self._say("")
             try:
                 yield choose(self._console, [*self._choices]) if self._choices else read_line()
             except KeyboardInterrupt:
