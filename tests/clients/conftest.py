@@ -1,0 +1,46 @@
+from contextlib import closing
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.demo import Demo, Stage
+from tests.support.processes import PATIENCE, program
+from tests.support.relay import user_token
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    with closing(Demo(tmp_path_factory.mktemp("demo"), "--nginx")) as demo:
+        demo.printed("curl -N")
+        yield demo
+
+
+@pytest.fixture(scope="session")
+def stage(tmp_path_factory, demo):
+    with closing(Stage(tmp_path_factory.mktemp("stage"), demo)) as stage:
+        yield stage
+        stage.relay.check_health()
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    """Through the blocking API, since these tests take turns with blocking sockets."""
+    expect.set_options(timeout=PATIENCE * 1000)
+    quiet = ["background-networking", "component-update", "sync", "quic", "gpu"]
+    with sync_playwright() as playwright:
+        flags = [f"--disable-{each}" for each in quiet]
+        with playwright.chromium.launch(executable_path=program("chromium"), args=flags) as browser:
+            yield browser
+
+
+@pytest.fixture
+def tab(chromium):
+    """A new tab with the stage's login cookie. A script error or a CSP report fails the test."""
+    errors = []
+    with chromium.new_context() as context:
+        context.add_cookies([{"name": "sid", "value": user_token(), "url": "http://127.0.0.1"}])
+        tab = context.new_page()
+        tab.on("pageerror", lambda error: errors.append(error.message))
+        tab.on("console", lambda line: "Security Policy" in line.text and errors.append(line.text))
+        yield tab
+    assert not errors

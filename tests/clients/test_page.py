@@ -1,0 +1,234 @@
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from tests.support import chat
+from tests.support.chat import ask, begin_refund, press, question_box, shown
+from tests.support.demo import REFUND, REFUND_ANSWER
+
+DONE = {"type": "done", "finish_reason": "stop"}
+SCROLL_GAP = "scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight"
+
+
+@pytest.fixture
+def page(tab, stage):
+    tab.goto(stage.url)
+    return tab
+
+
+def answer(delta):
+    return {"type": "answer", "delta": delta, "message_id": "m"}
+
+
+def test_the_refund_question_state_by_state(page, stage):
+    steps, spinners, text = (page.locator(s) for s in ("details", "[data-state=running]", ".text"))
+    ask(page, REFUND)
+    run = stage.next_run(headers=False)
+    expect(page.locator(".question")).to_have_text(REFUND)
+    expect(question_box(page)).to_be_disabled()
+    expect(steps).to_have_count(0)
+    run.served.start_stream()
+
+    for index, tool in enumerate(["query_order", "query_refund"]):
+        run.play_to('"thought"')
+        expect(spinners).to_contain_text([tool])
+        assert spinners.evaluate("step => step.getAnimations({subtree: true}).length") == 1
+        expect(page.get_by_role("status")).to_contain_text("A-1023")
+        arguments = steps.nth(index).locator("pre").first
+        expect(arguments).to_be_hidden()
+        steps.nth(index).locator("summary").press("Enter")
+        expect(arguments).to_contain_text('"order_id": "A-1023"')
+        run.play_to('"observation"')
+        expect(spinners).to_have_count(0)
+        expect(shown(page, "details pre").last).to_contain_text('"amount": 299')
+        expect(steps.nth(index).locator("summary")).to_contain_text(" ms")
+        expect(steps).to_have_count(index + 1)
+
+    steps.last.locator("summary").blur()
+    for so_far in ("Order", "Order A-1023", "Order A-1023 has"):
+        run.play_to('"answer"')
+        expect(page.locator(".text.growing")).to_have_text(so_far)
+    run.play_to('"days."')
+    expect(text).to_have_text(REFUND_ANSWER)
+    expect(question_box(page)).to_be_disabled()
+    run.finish()
+    expect(question_box(page)).to_be_focused()
+    expect(page.locator(".growing")).to_have_count(0)
+    expect(page.get_by_role("status")).to_have_text(REFUND_ANSWER)
+    expect(page.locator(".timeline")).to_contain_text("28 frames")
+    assert page.locator(".timeline .steps").get_attribute("d").count("M") == 4
+
+
+@pytest.mark.parametrize("journey", chat.JOURNEYS)
+def test_journey(page, stage, journey):
+    journey(page, stage)
+
+
+def test_on_the_plain_route_stop_disconnects_and_a_cut_is_final(tab, stage):
+    tab.goto(f"{stage.url}/?route=plain")
+    run = begin_refund(tab, stage)
+    tab.keyboard.press("Escape")
+    assert run.ending() == "client_left"
+    press(tab, "New chat")
+    begin_refund(tab, stage).cut()
+    expect(shown(tab, ".notice")).to_contain_text("Interrupted")
+
+
+def test_markup_stays_text(page, stage):
+    markup = '<img src=x onerror="alert(1)"><script>alert(1)</script>'
+    record = {markup: markup}
+    ask(page, markup)
+    stage.next_run().send(
+        {"type": "thought", "content": markup, "tool": markup, "args": record, "id": "__proto__"},
+        {"type": "tool", "id": "__proto__", "name": markup, "observation": markup},
+        {"type": "code", "message_id": "c", "code": markup},
+        answer(markup),
+        {"type": "message", "component": "buttons", "props": {"buttons": [{"label": markup}]}},
+        {"type": "exit", "name": markup, "output": record},
+        {"type": "interrupt", "id": "i", "value": markup},
+        {"type": "from the future"},
+        {"type": "error", "message": markup},
+        {"type": "done", "finish_reason": "error"},
+    )
+    places = ".question .title .body>:last-child>pre .code>pre .text .exit>h3 .approval>h3"
+    for selector in [*places.split(), "dd", ".parts>.choices", ".notice>span"]:
+        expect(page.locator(selector)).to_have_text(markup)
+    expect(page.locator("main img, main script")).to_have_count(0)
+
+
+def test_enter_does_not_send_while_composing_or_with_shift(page, stage):
+    question_box(page).fill("订单")
+    keyboard = page.context.new_cdp_session(page)
+    keyboard.send(
+        "Input.imeSetComposition", {"text": "tui", "selectionStart": 3, "selectionEnd": 3}
+    )
+    enter = {"type": "rawKeyDown", "key": "Enter", "windowsVirtualKeyCode": 13}
+    keyboard.send("Input.dispatchKeyEvent", enter)
+    keyboard.send("Input.insertText", {"text": "退款"})
+    page.keyboard.press("Shift+Enter")
+    page.keyboard.type("A-1023")
+    page.keyboard.press("Enter")
+    run = stage.next_run()
+    assert run.request["question"] == "订单退款\nA-1023"
+    run.finish()
+    expect(page.locator(".text")).to_contain_text("已退款")
+
+
+def test_scrolling_follows_unless_the_reader_has_scrolled_up(page, stage):
+    page.set_viewport_size({"width": 360, "height": 640})
+    ask(page, "Count")
+    run = stage.next_run()
+
+    def gap_after(word):
+        run.send(answer("line\n" * 60 + "wide" * 60 + word))
+        expect(page.locator(".text")).to_contain_text(word)
+        return page.evaluate(SCROLL_GAP)
+
+    def scroll_to(top):
+        page.evaluate(
+            "top => new Promise(seen => { scroller.onscrollend = seen; scroller.scrollTop = top })",
+            top,
+        )
+
+    assert gap_after("first") <= 1
+    scroll_to(10)
+    assert gap_after("second") > 1000
+    scroll_to(100_000)
+    assert gap_after("third") <= 1
+    assert page.evaluate("scroller.scrollWidth <= 360 && document.body.scrollWidth <= 360")
+
+
+def test_a_long_answer_is_whole_and_no_block_grows_with_it(page, stage):
+    ask(page, "Go on")
+    run = stage.next_run()
+    for step in range(200):
+        run.send(
+            {"type": "thought", "content": "Next", "tool": "look", "args": {}, "id": str(step)},
+            {"type": "tool", "id": str(step), "name": "look", "observation": "seen"},
+        )
+    tokens = [
+        f"{index}{' ' if index % 50 or index > 9_000 else chr(10)}" for index in range(20_000)
+    ]
+    run.send(*map(answer, tokens), DONE)
+    expect(question_box(page)).to_be_enabled()
+    assert page.locator(".text").text_content() == "".join(tokens)
+    expect(page.locator("[data-state=ok]")).to_have_count(200)
+    assert max(map(len, page.locator(".text > div").all_text_contents())) < 10_000
+
+
+def test_the_demo_opens_signed_in_and_its_tenants_are_apart(tab, demo):
+    tab.context.clear_cookies()
+    requested = []
+    tab.on("request", lambda request: requested.append(request.url))
+    policy = tab.goto(demo.url).headers["content-security-policy"]
+    assert "default-src 'none'" in policy
+    assert "unsafe" not in policy
+    press(tab, REFUND)
+    expect(tab.locator(".text")).to_have_text(REFUND_ANSWER)
+    tab.get_by_label("globex").check()
+    expect(tab.locator(".turn")).to_have_count(0)
+    press(tab, REFUND)
+    expect(tab.locator(".text")).to_contain_text("was not found")
+    tab.get_by_label("acme").check()
+    expect(tab.locator(".text")).to_have_text(REFUND_ANSWER)
+    assert all(url.startswith(demo.url) for url in requested)
+    assert httpx.get(f"{demo.url}/page.py").status_code == 404
+
+
+def test_a_refusal_is_explained(page, stage):
+    ask(page, REFUND)
+    served = stage.next_run(headers=False).served
+    served.respond(status="429 Too Many Requests", body=b'{"detail": "Slow down."}')
+    expect(shown(page, ".notice")).to_contain_text("Slow down.")
+    page.context.clear_cookies()
+    press(page, "Retry")
+    expect(shown(page, ".notice")).to_contain_text("not signed in")
+
+
+READ_SPLIT_EVERY_WAY = """async (text) => {
+  const { readEvents } = await import("/sse.js");
+  const bytes = new TextEncoder().encode(text);
+  const splits = [Array.from(bytes, (byte) => Uint8Array.of(byte))];
+  for (let at = 0; at <= bytes.length; at++) splits.push([bytes.slice(0, at), bytes.slice(at)]);
+  const results = new Set();
+  for (const pieces of splits) {
+    const body = new ReadableStream({
+      start(stream) { pieces.forEach((piece) => stream.enqueue(piece)); stream.close(); },
+    });
+    results.add(JSON.stringify(await Array.fromAsync(readEvents(body))));
+  }
+  return Array.from(results, (result) => JSON.parse(result));
+}"""
+
+
+def test_the_reader_takes_every_line_ending_and_split(page):
+    heartbeat = ": relay keep-alive\n\n"
+    for end in ("\n", "\r", "\r\n"):
+        first = "\ufeffdata: 退\u2028款🚀\ndata\ndata:  two: colons\n\n".replace("\n", end)
+        second = ": note\n\nevent: e\nid: 7\nretry: 1\n\ufeffdata: no\ndata:x\n\n".replace(
+            "\n", end
+        )
+        text = f"{first}{heartbeat * 2}{second}{heartbeat}data: cut{end}"
+        late = len(end) - 1  # an event is out before the LF of its last CRLF
+        offsets = [len(first.encode()) - late, len((first + second).encode()) - late]
+        assert page.evaluate(READ_SPLIT_EVERY_WAY, text) == [
+            [
+                {
+                    "data": "退\u2028款🚀\n\n two: colons",
+                    "event": "message",
+                    "id": "",
+                    "offset": offsets[0],
+                },
+                {"data": "x", "event": "e", "id": "7", "offset": offsets[1]},
+            ]
+        ]
+
+
+def test_a_connection_that_goes_silent_is_replaced(tab, stage):
+    tab.clock.install()
+    tab.goto(stage.url)
+    run = begin_refund(tab, stage)
+    with tab.expect_request("**/_relay/streams/*"):
+        tab.clock.fast_forward(50_000)
+    run.finish()
+    chat.expect_refund_once(tab)
