@@ -6,6 +6,10 @@ from math import inf
 from time import monotonic
 
 _TIMER_RESOLUTION = 0.001
+# Deadlines further off than a second are rounded down to this, so that many share one timer.
+_SHARED_STEP = 0.125
+
+_timers: dict[float, tuple[TimerHandle, set["Alarm"]]] = {}
 
 
 class Alarm:
@@ -14,20 +18,22 @@ class Alarm:
     A deadline that moves away costs nothing: `check` sees that it is early, and asks again.
     """
 
-    __slots__ = ("_check", "_due", "_timer")
+    __slots__ = ("_check", "_due")
 
     def __init__(self, check: Callable[[float], None]) -> None:
         self._check: Callable[[float], None] | None = check
         self._due = inf
-        self._timer: TimerHandle | None = None
 
     def no_later_than(self, due: float) -> None:
-        if due < self._due:
-            if self._timer:
-                self._timer.cancel()
-            self._due = due
-            delay = due - monotonic() + _TIMER_RESOLUTION
-            self._timer = get_running_loop().call_later(delay, self._ring)
+        if due >= self._due:
+            return
+        self._unset()
+        now = monotonic()
+        self._due = due = due - due % _SHARED_STEP if due - now > 1 else due
+        if due not in _timers:
+            delay = due - now + _TIMER_RESOLUTION
+            _timers[due] = get_running_loop().call_later(delay, self._ring_all, due), set()
+        _timers[due][1].add(self)
 
     def passed(self, due: float, now: float) -> bool:
         """Whether `due` has come. If not, the alarm is set for it."""
@@ -36,12 +42,23 @@ class Alarm:
         return now >= due
 
     def close(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._check = self._timer = None
-        self._due = -inf
+        self._unset()
+        self._check, self._due = None, -inf
 
-    def _ring(self) -> None:
-        self._timer, self._due = None, inf
-        if self._check:
+    def _unset(self) -> None:
+        if self._due in _timers:
+            timer, alarms = _timers[self._due]
+            alarms.discard(self)
+            if not alarms:
+                timer.cancel()
+                del _timers[self._due]
+
+    def _ring(self, due: float) -> None:
+        if self._check and self._due == due:
+            self._due = inf
             self._check(monotonic())
+
+    @staticmethod
+    def _ring_all(due: float) -> None:
+        for alarm in _timers.pop(due)[1]:
+            get_running_loop().call_soon(alarm._ring, due)

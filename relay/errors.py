@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from relay.model import Field, Outcome
 
+RETRY_SOON = (b"Retry-After", b"1")
+
 # code: (status, outcome, the error type of RFC 9209's Proxy-Status)
 PROBLEMS = {
     "bad_path": (400, Outcome.REJECTED, "http_request_error"),

@@ -12,7 +12,6 @@ class Limits:
     def __init__(self, settings: LimitSettings, slots: Slots) -> None:
         self._settings = settings
         self._slots = slots
-        self.release = slots.release
 
     async def take(self, identity: Identity, spare: int = 0) -> Slot:
         """`spare` streams are about to end, and do not count against this one."""

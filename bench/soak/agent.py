@@ -1,4 +1,4 @@
-"""The soak's upstream: `python -m bench.soak.agent PORT`. Each byte names its tenant and request."""
+"""The soak's upstream: `python -m bench.soak.agent PORT`. Frames name their tenant and request."""
 
 import asyncio
 import sys

@@ -97,6 +97,8 @@ class Response(Record):
             self._chunked, framing = True, b"Transfer-Encoding: chunked\r\n"
         elif not complete:
             self._reset_on_close(True)
+        if not complete:
+            self.connection.keep_alive(True)  # frees aiohttp's idle timer until the stream ends
         if not self.keep_alive:
             framing += b"Connection: close\r\n"
         if self.heartbeat and head.plain_events and not complete:

@@ -27,6 +27,7 @@ class Route:
         # Read on every request, and a settings model is slower to ask.
         self.public, self.resume = settings.public, settings.resume
         self.heartbeat, self.stall_timeout = settings.heartbeat, settings.client_stall_timeout
+        self.max_body = int(settings.max_body)
         self.restricted = bool(settings.require_scopes or settings.require_roles)
         self.prefix = settings.prefix.encode()
         self.filter = RequestFilter(settings, also_strip)

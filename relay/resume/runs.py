@@ -28,16 +28,21 @@ class Runs:
     def __init__(self, routes: Mapping[str, RouteSettings], logs: Logs) -> None:
         self._routes = routes
         self._logs = logs
-        self.chat_paths = ChatPaths(path for route in routes.values() for path in route.chat_paths)
+        self._chat_paths = ChatPaths(path for route in routes.values() for path in route.chat_paths)
         self._arriving = 0
+
+    def chat_action(self, response: Response) -> tuple[bytes, str] | None:
+        return self._chat_paths.action(response.method, response.path)
 
     async def prepare(
         self, request: web.BaseRequest, response: Response, user: Identity, fields: RequestFields
-    ) -> Run:
+    ) -> Run | None:
+        if fields.probe or response.method in ("HEAD", "OPTIONS"):
+            return None
         route = self._routes[response.route]
         log = self._logs.new(owner_key(user))
         log.route, log.retention = response.route, route.resume_retention
-        if chat_path := self.chat_paths.posted_to(response.method, response.path):
+        if chat_path := self._chat_paths.posted_to(response.method, response.path):
             fields.body = await self._read_body(request, route)
             if chat_id := posted_chat_id(fields.body):
                 log.chat = chat_key(log.owner, chat_path, chat_id)

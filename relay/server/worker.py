@@ -13,7 +13,8 @@ from aiohttp import web
 
 from relay.config.settings import Settings
 from relay.model import Outcome
-from relay.pipeline import Pipeline, Process
+from relay.pipeline import Pipeline
+from relay.process import Process
 from relay.proxy.client import ClientConnection
 from relay.server.listen import BACKLOG, streams_that_fit
 from relay.store.open import open_store

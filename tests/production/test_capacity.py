@@ -37,7 +37,8 @@ def test_another_is_tried_only_when_nothing_was_sent(start_relay, start_upstream
     recovered = start_upstream(closed_port)
     for _ in range(3):
         open_stream(connect(relay).ask(), two)
-    assert not (one.was_called() or recovered.was_called())
+    assert not one.was_called()
+    assert not recovered.was_called()
     two.close()
     connect(relay).ask()
     eventually(lambda: one.was_called() or recovered.was_called(), "a resting upstream to serve")

@@ -14,6 +14,7 @@ from tests.support.processes import eventually, is_listening
 from tests.support.relay import bearer
 
 STREAMS = 200
+BALANCED = "zone relay 64k; least_conn; server 127.0.0.1:8080 max_fails=0;"
 
 
 def frames(number):
@@ -96,7 +97,7 @@ async def deployment(aiohttp_raw_server, start_relay, cleanup):
         def deploy(replicas, **server):
             relays = [start_relay(url, server=server) for _ in range(replicas)]
             # As the file's own comment says to do for several relays.
-            several = {"server 127.0.0.1:8080;": "least_conn; server 127.0.0.1:8080 max_fails=0;"}
+            several = {"server 127.0.0.1:8080;": BALANCED}
             urls = [relay.url for relay in relays]
             nginx = cleanup.enter_context(run_nginx(shipped_config(), urls, replace=several))
             return agent, relays, Users(session, f"{nginx.url}/bff/x")

@@ -86,7 +86,8 @@ class Peer:
         return [value for field, value in self.fields if field.lower() == name.lower()]
 
     def header(self, name):
-        assert len(values := self.values(name)) <= 1, f"{name} is repeated"
+        values = self.values(name)
+        assert len(values) <= 1, f"{name} is repeated"
         return values[0] if values else None
 
     def _exactly(self, size):
@@ -153,7 +154,7 @@ class Peer:
         return self._take(len(self._raw))
 
     def expect_nothing(self, seconds):
-        assert not (self._body or self._raw.removeprefix(b"\r\n"))
+        assert not self._body + self._raw.removeprefix(b"\r\n")
         assert not select.select([self.sock], [], [], seconds)[0]
 
     @property
