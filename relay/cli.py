@@ -1,6 +1,7 @@
 """The `relay` command. Each subcommand imports only what it uses, so that all start quickly."""
 
 import argparse
+import gc
 import sys
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from relay.errors import SetupError
 
 
 def _serve(options: argparse.Namespace) -> int:
+    gc.disable()  # starting makes no garbage to speak of; `serve` turns it on again
     from relay.server.start import serve
 
     return serve(options.config)

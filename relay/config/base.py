@@ -20,7 +20,9 @@ from pydantic import (
 class Section(BaseModel):
     """A TOML table. Must pickle, since workers get their settings that way."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, hide_input_in_errors=True, defer_build=True
+    )
 
 
 @dataclass(frozen=True)

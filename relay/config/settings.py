@@ -213,12 +213,12 @@ class Settings(BaseSettings):
         hide_input_in_errors=True,
     )
 
-    server: ServerSettings = ServerSettings()
+    server: ServerSettings = Field(default={}, validate_default=True)
     auth: AuthSettings
     service_token: ServiceTokenSettings
     routes: dict[Annotated[str, Field(pattern=r"^[\w.-]{1,64}$")], RouteSettings] = {}
-    limits: LimitSettings = LimitSettings()
-    store: StoreSettings = StoreSettings()
+    limits: LimitSettings = Field(default={}, validate_default=True)
+    store: StoreSettings = Field(default={}, validate_default=True)
 
     @classmethod
     def settings_customise_sources(

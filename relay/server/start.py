@@ -1,6 +1,7 @@
 """`relay serve`: one worker or a supervisor of several, driven by signals."""
 
 import asyncio
+import gc
 import signal
 import socket
 from contextlib import AsyncExitStack
@@ -49,6 +50,7 @@ async def _run(
         _on_stop_signal(service, again=False)
         address = Address(*listener.getsockname()[:2])
         await service.listen(listener)
+        gc.enable()
         log.info("listening", url=f"http://{address}", workers=settings.server.workers)
         await service.wait_closed()
     log.info("stopped")
