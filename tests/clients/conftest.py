@@ -1,4 +1,4 @@
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -34,13 +34,25 @@ def chromium():
 
 
 @pytest.fixture
-def tab(chromium):
-    """A new tab with the stage's login cookie. A script error or a CSP report fails the test."""
-    errors = []
-    with chromium.new_context() as context:
-        context.add_cookies([{"name": "sid", "value": user_token(), "url": "http://127.0.0.1"}])
-        tab = context.new_page()
-        tab.on("pageerror", lambda error: errors.append(error.message))
-        tab.on("console", lambda line: "Security Policy" in line.text and errors.append(line.text))
+def open_tab(chromium, stage):
+    """Tabs with the stage's login cookie. A script error or a CSP report fails the test."""
+
+    @contextmanager
+    def open_tab():
+        stage.clear()
+        errors = []
+        with chromium.new_context() as context:
+            context.add_cookies([{"name": "sid", "value": user_token(), "url": stage.url}])
+            tab = context.new_page()
+            tab.on("pageerror", lambda error: errors.append(error.message))
+            tab.on("console", lambda log: "Security Policy" in log.text and errors.append(log.text))
+            yield tab
+        assert not errors
+
+    return open_tab
+
+
+@pytest.fixture
+def tab(open_tab):
+    with open_tab() as tab:
         yield tab
-    assert not errors

@@ -1,5 +1,6 @@
 import os
 import subprocess
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -13,10 +14,10 @@ from tests.support.processes import eventually, free_port, is_listening, program
 EXAMPLE = Path(__file__).parents[2] / "examples" / "assistant-ui"
 
 
-@pytest.fixture(scope="module")
-def example_url(stage, tmp_path_factory):
+@pytest.fixture
+def example_url(stage, tmp_path):
     """The built example, behind the same proxy as in `npm run dev`."""
-    built = ["--outDir", tmp_path_factory.mktemp("built")]
+    built = ["--outDir", tmp_path]
     subprocess.run([program("npm"), "run", "build", "--", *built], cwd=EXAMPLE, check=True)
     port = free_port()
     vite = [program("node"), "node_modules/vite/bin/vite.js", "preview", *built]
@@ -27,19 +28,21 @@ def example_url(stage, tmp_path_factory):
             eventually(lambda: is_listening(port), "Vite")
             yield f"http://127.0.0.1:{port}"
         finally:
-            server.kill()
+            server.terminate()
 
 
-@pytest.mark.parametrize("journey", chat.JOURNEYS)
-@pytest.mark.parametrize("name", ["assistant-ui", "By hand"])
-def test_journey(tab, stage, example_url, name, journey):
-    tab.goto(example_url)
-    tab.get_by_role("tab", name=name).click()
-    journey(tab, stage)
+@pytest.mark.timeout(300)
+def test_both_tabs(open_tab, stage, example_url, subtests):
+    """One test, so one worker: Vite allows a project only one build and one server at a time."""
+    journeys = [*product(["assistant-ui", "By hand"], chat.JOURNEYS)]
+    for name, journey in [*journeys, ("assistant-ui", tool_cards_regenerate_edit_and_branches)]:
+        with subtests.test(f"{name}: {journey.__name__}"), open_tab() as tab:
+            tab.goto(example_url)
+            tab.get_by_role("tab", name=name).click()
+            journey(tab, stage)
 
 
-def test_tool_cards_regenerate_edit_and_branches(tab, stage, example_url):
-    tab.goto(example_url)
+def tool_cards_regenerate_edit_and_branches(tab, stage):
     ask(tab, REFUND)
     run = stage.next_run()
     run.play_to("tool-input-available")

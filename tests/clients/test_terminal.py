@@ -69,6 +69,7 @@ class Terminal:
 
 @pytest.fixture
 def open_terminal(stage, cleanup):
+    stage.clear()
     return lambda agent: cleanup.enter_context(closing(Terminal(f"{stage.url}/bff/{agent}/stream")))
 
 

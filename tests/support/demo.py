@@ -88,6 +88,13 @@ class Stage:
     def go_offline(self):
         self._nginx.close()
 
+    def clear(self):
+        """Hangs up on whatever an earlier test left."""
+        while self.upstream.was_called():
+            self.upstream.request()
+        for served in self.upstream.served:
+            served.close()
+
     def next_run(self, headers=True):
         """The next request, with the frames that the demo's agent answers it with."""
         served = self.upstream.request()
