@@ -84,8 +84,8 @@ class Sink(Protocol):
     def start(self, head: Head, body: bytes, complete: bool) -> None:
         """The head, with as much of the body as came with it."""
 
-    def send(self, body: bytes) -> None:
-        """More of the body; never empty."""
+    def send(self, body: bytes, chunk: bytes | None = None) -> None:
+        """More of the body; never empty. `chunk` is the same bytes, if they came ready framed."""
 
 
 class Record:

@@ -76,9 +76,9 @@ class Upstream:
             lambda: UpstreamConnection(self._route, self._filter, self.pool),
             address,
             self._port,
-            ssl=self._tls,
-            server_hostname=self._host if self._tls else None,
         )
+        if self._tls:
+            await connection.start_tls(self._tls, self._host)
         return connection
 
 

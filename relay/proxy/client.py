@@ -76,6 +76,7 @@ class ClientConnection(web.RequestHandler):
         "_request_body",
         "_server",
         "alarm",
+        "descriptor",
         "listener",
         "malformed",
         "peer",
@@ -174,6 +175,7 @@ class ClientConnection(web.RequestHandler):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
+        self.descriptor: int = transport.get_extra_info("socket").fileno()
         self.peer = (transport.get_extra_info("peername") or [""])[0]
         # The kernel's buffer is the only one: as soon as it is full, the source is paused.
         cast(asyncio.Transport, transport).set_write_buffer_limits(0)

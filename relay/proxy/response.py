@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from email.utils import formatdate
 from http import HTTPStatus
+from os import write
 from random import randbytes
 from time import monotonic
 from typing import cast
@@ -19,10 +20,11 @@ from aiohttp import HttpVersion11, web
 from relay import sse
 from relay.errors import Failure
 from relay.model import Head, Outcome, Record, Reply, Source, header_lines
+from relay.proxy.chunks import CHUNK, LAST_CHUNK
 from relay.proxy.client import ClientConnection, Written
 
 _KEEP_ALIVE, _CLOSE = Written(keep_alive=True), Written(keep_alive=False)
-_LAST_CHUNK = b"0\r\n\r\n"
+_NO_DESCRIPTOR = -1
 _DEFAULT_STALL_TIMEOUT = 60.0
 
 
@@ -37,6 +39,7 @@ class Response(Record):
         "_blocked_at",
         "_chunked",
         "_complete",
+        "_descriptor",
         "_drained",
         "_modern",
         "_request",
@@ -72,6 +75,9 @@ class Response(Record):
         self._tail = b""  # the last bytes sent, kept only where there are heartbeats
         transport = connection.transport
         self._write: Callable[[bytes], None] = transport.write if transport else _discard
+        # Frames skip the transport while it is open and holds nothing. It closes the descriptor
+        # only after `on_disconnect`, so no frame can reach whoever gets that number next.
+        self._descriptor = connection.descriptor if transport else _NO_DESCRIPTOR
         self.lost = None if transport else Outcome.CLIENT_LEFT
         """Why nothing more can reach the client."""
         connection.begin(request, self)
@@ -107,7 +113,7 @@ class Response(Record):
         if body:
             self.sent, self.first_byte_at, self.longest_gap = len(body), now, 0.0
             if self._chunked:
-                body = b"%x\r\n%b\r\n" % (self.sent, body)
+                body = CHUNK % (self.sent, body)
         self._write(
             b"HTTP/1.1 %d %b\r\n%b%bX-Request-Id: %b\r\nX-Accel-Buffering: no\r\n%b\r\n%b%b"
             % (
@@ -118,13 +124,19 @@ class Response(Record):
                 self.request_id.encode(),
                 framing,
                 body,
-                _LAST_CHUNK if complete and self._chunked else b"",
+                LAST_CHUNK if complete and self._chunked else b"",
             )
         )
 
-    def send(self, body: bytes) -> None:
+    def send(self, body: bytes, chunk: bytes | None = None) -> None:
         size = len(body)
-        self._write(b"%x\r\n%b\r\n" % (size, body) if self._chunked else body)
+        wire = (chunk or CHUNK % (size, body)) if self._chunked else body
+        try:
+            written = write(self._descriptor, wire)
+        except OSError:
+            written = 0
+        if written != len(wire):  # the transport keeps the rest, or reports the error
+            self._write(wire[written:])
         self.sent += size
         now = monotonic()
         if now - self.last_byte_at > self.longest_gap:
@@ -187,7 +199,7 @@ class Response(Record):
         elif not failure and not self._complete:
             self._complete = True
             if self._chunked:
-                self._write(_LAST_CHUNK)
+                self._write(LAST_CHUNK)
         if self._blocked_at:
             self._drained = asyncio.get_running_loop().create_future()
             await self._drained
@@ -236,7 +248,8 @@ class Response(Record):
     def _lose(self, outcome: Outcome) -> None:
         if self.lost:
             return
-        self.lost, self._write, self._blocked_at = outcome, _discard, 0.0
+        self.lost, self._blocked_at = outcome, 0.0
+        self._write, self._descriptor = _discard, _NO_DESCRIPTOR
         if self._source:
             self._source.abandon(outcome)
         self._wake()
@@ -248,13 +261,16 @@ class Response(Record):
     # Listener
 
     def on_blocked(self) -> None:
+        self._descriptor = _NO_DESCRIPTOR
         self._blocked_at, self._unsent = monotonic(), self._buffered()
         self.connection.alarm.no_later_than(self._blocked_at + self.stall_timeout)
         if self._source:
             self._source.pause()
 
     def on_drained(self) -> None:
-        self._blocked_at = 0.0
+        if self.lost:
+            return
+        self._blocked_at, self._descriptor = 0.0, self.connection.descriptor
         if self._source:
             self._source.resume()
         self._wake()
@@ -279,7 +295,7 @@ class Response(Record):
                 alarm.no_later_than(now + self.heartbeat)
                 if sse.between_events(self._tail) and not self._blocked_at:
                     beat = sse.HEARTBEAT
-                    self._write(b"%x\r\n%b\r\n" % (len(beat), beat) if self._chunked else beat)
+                    self._write(CHUNK % (len(beat), beat) if self._chunked else beat)
 
     def _buffered(self) -> int:
         transport = self.connection.transport

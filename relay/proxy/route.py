@@ -9,6 +9,7 @@ from relay.config.settings import RouteSettings
 from relay.errors import Failure
 from relay.model import Outcome, Sink
 from relay.proxy.balancer import Balancer
+from relay.proxy.chunks import CHUNK, LAST_CHUNK
 from relay.proxy.request_fields import RequestFields, RequestFilter
 from relay.proxy.target import swap_prefix
 from relay.proxy.upload import arrived_body, body_pieces
@@ -83,11 +84,11 @@ class Route:
         try:
             async for piece in body_pieces(content, self.settings):
                 if chunked:
-                    await connection.upload(b"%x\r\n%b\r\n" % (len(piece), piece), last=False)
+                    await connection.upload(CHUNK % (len(piece), piece), last=False)
                 else:
                     await connection.upload(piece, last=content.at_eof())
             if chunked:
-                await connection.upload(b"0\r\n\r\n", last=True)
+                await connection.upload(LAST_CHUNK, last=True)
         except Failure as failure:
             if not ending.done():
                 connection.fail(failure)

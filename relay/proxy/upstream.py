@@ -6,7 +6,7 @@ A frame costs no task, future, timer or log call. `data_received` is all of its 
 import asyncio
 import os
 import socket
-from collections.abc import Callable
+import ssl
 from contextlib import suppress
 from time import monotonic
 from typing import cast
@@ -17,6 +17,7 @@ from relay.alarm import Alarm
 from relay.config.settings import RouteSettings
 from relay.errors import Failure
 from relay.model import Field, Outcome, Sink
+from relay.proxy.chunks import SIZE_LINES, ends_a_chunk
 from relay.proxy.response_fields import ResponseFilter
 
 MAX_HEAD_SIZE = 64 * 1024
@@ -26,6 +27,9 @@ POOLED_SECONDS = 1.5
 # After this a connection is not reused, so that traffic follows a name to its new address.
 REUSED_SECONDS = 30
 MAX_POOLED = 256
+# A frame sets a flag and reads no clock, so silence is noticed up to one look late.
+_LOOKS_PER_IDLE_TIMEOUT = 16
+_CR, _LF = b"\r\n"
 
 Pool = dict["UpstreamConnection", None]
 
@@ -35,16 +39,16 @@ class UpstreamConnection(asyncio.Protocol):
 
     __slots__ = (
         "_alarm",
+        "_between_chunks",
         "_bodiless",
         "_body",
         "_complete",
         "_done",
         "_fault",
-        "_feed",
         "_fields",
         "_filter",
         "_framing_bytes",
-        "_framing_since",
+        "_heard",
         "_heard_at",
         "_keep_alive",
         "_opened_at",
@@ -53,9 +57,9 @@ class UpstreamConnection(asyncio.Protocol):
         "_pool",
         "_reason",
         "_route",
-        "_send",
         "_sink",
         "_steady",
+        "_tcp",
         "_transport",
         "_until_close",
         "_writable",
@@ -64,9 +68,9 @@ class UpstreamConnection(asyncio.Protocol):
         "status",
         "uploading",
     )
+    _tcp: asyncio.Transport
     _transport: asyncio.Transport
     _sink: Sink
-    _send: Callable[[bytes], None]
 
     def __init__(self, route: RouteSettings, response_filter: ResponseFilter, pool: Pool) -> None:
         self._route = route
@@ -76,31 +80,38 @@ class UpstreamConnection(asyncio.Protocol):
         self.on_body = self._body.append
         self._fields: list[Field] = []
         self._parser = HttpResponseParser(self)
-        self._feed = self._parser.feed_data
         self._alarm = Alarm(self._check_deadline)
         self._done: asyncio.Future[Failure | None] | None = None
         self._writable: asyncio.Future[None] | None = None
-        self._opened_at = self._heard_at = self._framing_since = monotonic()
+        self._opened_at = self._heard_at = monotonic()
         self._framing_bytes = self.status = 0
         self._fault = ""
         self._reason = b""
         self._complete = True
         self._steady = self._paused = self._bodiless = self._keep_alive = self._until_close = False
-        self.started = self.uploading = False
+        self._heard = self._between_chunks = self.started = self.uploading = False
+
+    async def start_tls(self, context: ssl.SSLContext, host: str | None) -> None:
+        """Reading is still paused below TLS: a paused TLS layer drops what it holds on a close."""
+        loop = asyncio.get_running_loop()
+        secured = await loop.start_tls(self._tcp, self, context, server_hostname=host)
+        if not secured:
+            raise ConnectionResetError("closed right after the TLS handshake")
+        self._transport = secured
 
     def exchange(
         self, request: bytes, sink: Sink, head_only: bool, uploading: bool
     ) -> asyncio.Future[Failure | None]:
         """Sends `request` and pumps the response to `sink`. The result says how it ended."""
         self._done = done = asyncio.get_running_loop().create_future()
-        self._sink, self._send = sink, sink.send
+        self._sink = sink
         self._bodiless, self.uploading = head_only, uploading
         self._complete = self.started = False
         self._framing_bytes = self.status = 0
         self._heard_at = now = monotonic()
         self._alarm.no_later_than(now + self._route.first_byte_timeout)
         sink.attach(self)
-        if self._transport.is_closing():
+        if self._tcp.is_closing():
             self.fail(Failure.of(Outcome.UPSTREAM_BROKE, "closed before the request"))
         else:
             self._transport.write(request)
@@ -108,7 +119,7 @@ class UpstreamConnection(asyncio.Protocol):
 
     async def upload(self, piece: bytes, last: bool) -> None:
         """Sends more of the request, and waits until the upstream has room for the next piece."""
-        if self._transport.is_closing():
+        if self._tcp.is_closing():
             return
         self._heard_at = monotonic()
         self.uploading = not last
@@ -117,14 +128,20 @@ class UpstreamConnection(asyncio.Protocol):
             await self._writable
 
     def data_received(self, data: bytes) -> None:
+        # Most reads are one frame in one chunk, which leaves the parser just where it was.
+        if self._between_chunks:
+            line = SIZE_LINES[len(data)]
+            if data.startswith(line) and data[-1] == _LF and data[-2] == _CR:
+                self._heard = True
+                return self._sink.send(data[len(line) : -2], data)
+            self._between_chunks = False
         try:
-            self._feed(data)
+            self._parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade) as error:
             self._steady, self._fault = False, f"malformed response ({type(error).__name__})"
-        body = self._body
-        if self._steady and body:
-            self._heard_at = monotonic()
-            self._send(body.pop() if len(body) == 1 else self._take_body())
+        if self._steady and self._body:
+            self._heard, self._between_chunks = True, ends_a_chunk(data, self._body[-1])
+            self._sink.send(self._take_body())
         else:
             self._advance(len(data))
 
@@ -140,7 +157,7 @@ class UpstreamConnection(asyncio.Protocol):
         body = self._take_body()
         if self.started:
             if body:
-                self._send(body)
+                self._sink.send(body)
             elif not self._complete:
                 self._count_framing(size)
         elif self.status:
@@ -167,17 +184,21 @@ class UpstreamConnection(asyncio.Protocol):
             self._until_close = b"transfer-encoding" not in names
         self._fields.clear()
         self.started, self._steady = True, not self._complete
-        self._heard_at = now = monotonic()
-        self._alarm.no_later_than(now + self._route.idle_timeout)
+        if self._steady:
+            self._heard = True
+            self._check_deadline(monotonic())
         self._sink.start(head, body, self._complete)
 
     def _count_framing(self, size: int) -> None:
         """Bounds what the parser may collect between two pieces of body: a head or trailers."""
-        if self._framing_since != self._heard_at:
-            self._framing_since, self._framing_bytes = self._heard_at, 0
+        self._note_progress(monotonic())
         self._framing_bytes += size
         if self._framing_bytes > MAX_HEAD_SIZE:
             self._fault = "headers too large"
+
+    def _note_progress(self, now: float) -> None:
+        if self._heard:
+            self._heard, self._heard_at, self._framing_bytes = False, now, 0
 
     # llhttp's callbacks. `on_body` is a list's `append`, which runs no Python.
 
@@ -213,7 +234,7 @@ class UpstreamConnection(asyncio.Protocol):
         self._settle(None)
         self._heard_at = now = monotonic()
         young = now - self._opened_at < REUSED_SECONDS
-        if reusable and young and len(self._pool) < MAX_POOLED and not self._transport.is_closing():
+        if reusable and young and len(self._pool) < MAX_POOLED and not self._tcp.is_closing():
             if self._paused:
                 self.resume()
             self._pool[self] = None
@@ -231,12 +252,13 @@ class UpstreamConnection(asyncio.Protocol):
         if not self._done.done():
             self._done.set_result(result)
         self._sink.attach(None)
-        self._done, self._steady = None, False
-        del self._sink, self._send
+        self._done = None
+        self._steady = self._between_chunks = self._heard = False
+        del self._sink
 
     def _close(self) -> None:
         self._pool.pop(self, None)
-        self._transport.abort()
+        self._tcp.abort()
 
     def _check_deadline(self, now: float) -> None:
         if not self._done:
@@ -246,6 +268,8 @@ class UpstreamConnection(asyncio.Protocol):
         if self._paused or (self.uploading and not self._writable):
             self._heard_at = now  # the wait is for the client, which has its own deadline
         if self.started:
+            self._note_progress(now)
+            self._alarm.no_later_than(now + self._route.idle_timeout / _LOOKS_PER_IDLE_TIMEOUT)
             if self._alarm.passed(self._heard_at + self._route.idle_timeout, now):
                 self.fail(Failure.of(Outcome.UPSTREAM_STALLED, "idle_timeout"))
         elif self._alarm.passed(self._heard_at + self._route.first_byte_timeout, now):
@@ -255,11 +279,11 @@ class UpstreamConnection(asyncio.Protocol):
 
     def pause(self) -> None:
         self._paused = True
-        self._transport.pause_reading()
+        self._tcp.pause_reading()
 
     def resume(self) -> None:
         self._paused, self._heard_at = False, monotonic()
-        self._transport.resume_reading()
+        self._tcp.resume_reading()
 
     def abandon(self, outcome: Outcome) -> None:
         self.fail(Failure.of(outcome))
@@ -267,7 +291,7 @@ class UpstreamConnection(asyncio.Protocol):
     # asyncio.Protocol
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
+        self._tcp = self._transport = cast(asyncio.Transport, transport)
 
     def pause_writing(self) -> None:
         self._writable = asyncio.get_running_loop().create_future()
@@ -285,7 +309,7 @@ class UpstreamConnection(asyncio.Protocol):
         self.fail(Failure.of(Outcome.UPSTREAM_BROKE, "closed early"))
 
     def _was_reset(self) -> bool:
-        sock = self._transport.get_extra_info("socket")
+        sock = self._tcp.get_extra_info("socket")
         return bool(sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -294,12 +318,11 @@ class UpstreamConnection(asyncio.Protocol):
         self.fail(Failure.of(Outcome.UPSTREAM_BROKE, type(exc).__name__ if exc else "closed early"))
         self._pool.pop(self, None)
         self._alarm.close()
-        del self._parser, self._feed  # they refer back to this object
+        del self._parser  # it refers back to this object
 
     def _read_last_words(self) -> None:
         """An upstream that refuses an upload and closes fails the write before it is heard."""
-        sock = self._transport.get_extra_info("socket")
-        if sock and not self._transport.get_extra_info("sslcontext"):
+        if self._transport is self._tcp and (sock := self._tcp.get_extra_info("socket")):
             with suppress(OSError):
                 while self._done and (data := os.read(sock.fileno(), MAX_HEAD_SIZE)):
                     self.data_received(data)

@@ -22,7 +22,6 @@ class Run:
 
     __slots__ = (
         "_abandoned",
-        "_append",
         "_client_full",
         "_grace",
         "_grace_timer",
@@ -30,7 +29,6 @@ class Run:
         "_logs",
         "_registered",
         "_response",
-        "_send",
         "_upstream",
     )
 
@@ -38,7 +36,6 @@ class Run:
         self._response = response
         self._logs = logs
         self._log = log
-        self._send, self._append = response.send, log.append
         self._grace = route.resume_grace
         self._grace_timer: asyncio.TimerHandle | None = None
         self._upstream: Source | None = None
@@ -90,11 +87,12 @@ class Run:
         kept = [line for line in lines if not line.lower().startswith(_NOT_REPLAYED)]
         kept.append(b"Cache-Control: no-store, no-transform\r\n")
         self._log.start(replace(head, fields=b"".join(kept), length=None))
-        self._append(body)
+        self._log.append(body)
 
-    def send(self, body: bytes) -> None:
-        self._send(body)
-        self._append(body)
+    def send(self, body: bytes, chunk: bytes | None = None) -> None:
+        if not self._response.lost:
+            self._response.send(body, chunk)
+        self._log.append(body)
         if self._client_full:
             self._reconsider()
 
@@ -112,7 +110,6 @@ class Run:
         if outcome is Outcome.SHUTDOWN:
             return self._close(outcome)
         self._response.detached = True
-        self._send = _to_nobody
         self.resume()
 
     def _reconsider(self) -> None:
@@ -134,10 +131,6 @@ class Run:
         self._abandoned = self._abandoned or outcome
         if self._upstream:
             self._upstream.abandon(outcome)
-
-
-def _to_nobody(body: bytes) -> None:
-    pass
 
 
 async def settle_once_seen(logs: Logs, log: Log) -> None:

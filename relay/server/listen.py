@@ -11,6 +11,7 @@ from relay.errors import SetupError
 BACKLOG = 4096
 # Bounds what the kernel holds for a slow client, so that back-pressure starts early.
 _UNSENT_BYTES = 256 * 1024
+_TCP_NOTSENT_LOWAT = getattr(socket, "TCP_NOTSENT_LOWAT", 25)  # conda's Python omits the name
 _SPARE_DESCRIPTORS = 64
 _ADVICE = {
     errno.EADDRINUSE: "is in use; stop what listens there, or choose another port",
@@ -23,7 +24,7 @@ def bind(address: Address, setting: str) -> socket.socket:
     """Bound, but not listening: the port opens only once requests can be served."""
     sock = socket.socket(socket.AF_INET6 if ":" in address.host else socket.AF_INET)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
+    sock.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
     try:
         sock.bind(address)
     except (OSError, TypeError) as error:

@@ -3,14 +3,18 @@
 import posixpath
 import re
 from contextlib import suppress
+from itertools import accumulate, pairwise
+from types import SimpleNamespace
 from urllib.parse import unquote, urljoin, urlsplit
 
+from httptools import HttpResponseParser
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from relay import sse
 from relay.config.settings import RouteSettings
 from relay.errors import Failure
+from relay.proxy.chunks import CHUNK, SIZE_LINES, ends_a_chunk
 from relay.proxy.request_fields import RequestFilter
 from relay.proxy.response_fields import ResponseFilter
 from relay.proxy.target import PrefixTable, swap_prefix
@@ -127,3 +131,31 @@ def test_resuming_after_an_id_gives_the_events_after_it(stream):
     assert (offset is not None) == bool(numbers)
     if numbers:
         assert events(stream[offset:]) == every[numbers[0] + 1 :]
+
+
+PAYLOADS = st.lists(
+    made_of(b"\n", b"\r\n", b"1\r\n", b"1", b"x\n", most=6).filter(bool), min_size=1
+)
+
+
+@given(PAYLOADS, st.data())
+def test_a_read_is_taken_to_end_a_chunk_only_if_it_does(payloads, data):
+    chunks = [CHUNK % (len(payload), payload) for payload in payloads]
+    wire, pieces = b"".join(chunks), []
+    parser = HttpResponseParser(SimpleNamespace(on_body=pieces.append))
+    parser.feed_data(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+    for start, end in pairwise(
+        sorted({0, len(wire), *data.draw(st.sets(st.integers(0, len(wire))))})
+    ):
+        parser.feed_data(read := wire[start:end])
+        if pieces and ends_a_chunk(read, pieces[-1]):
+            assert end in accumulate(map(len, chunks))
+        pieces.clear()
+
+
+def test_a_size_line_fits_its_read():
+    sizes = [*range(5000), *range(65_500, 65_600)]
+    lines = {size: SIZE_LINES[size] for size in sizes if SIZE_LINES[size]}
+    assert len(sizes) - len(lines) < 40
+    for size, line in lines.items():
+        assert 0 < int(line, 16) == size - len(line) - 2

@@ -113,12 +113,13 @@ def test_https_upstreams_are_verified(start_relay, start_upstream, connect, tmp_
     assert client.until_cut() == b"data: 2"
 
     # The upstream's close must not overtake the bytes that wait, decrypted or not, for the client.
-    body = random.Random(6).randbytes(3 * 2**20)
-    client = connect(relay).ask("/good/x")
-    served = upstream.request()
-    threads.submit(lambda: served.respond("Connection: close", body=body).close())
-    client.read_head()
-    for start in range(0, len(body), 2**17):
-        time.sleep(0.005)
-        client.expect(body[start : start + 2**17])
-    assert client.whole() == b""
+    for size in range(2**19, 2**20, 2**16):
+        body = random.Random(6).randbytes(size)
+        client = connect(relay).ask("/good/x")
+        served = upstream.request()
+        threads.submit(lambda s=served, b=body: s.respond("Connection: close", body=b).close())
+        client.read_head()
+        for start in range(0, size, 2**16):
+            time.sleep(0.003)
+            client.expect(body[start : start + 2**16])
+        assert client.whole() == b""

@@ -48,9 +48,12 @@ def test_a_huge_line_arrives_piece_by_piece_even_inside_one_chunk(client, upstre
     assert client.whole() == b""
 
 
+LIKE_FRAMING = st.sampled_from([b"a\n", b"\r\n", b"\n\r\n", b"1\r\n\n\r\n", b"0\r\n\r\n"])
+
+
 @settings(max_examples=150)
 @given(
-    pieces=st.lists(st.binary(min_size=1) | st.sampled_from([b"\r\n", b"0\r\n\r\n"]), max_size=8),
+    pieces=st.lists(st.binary(min_size=1) | LIKE_FRAMING, max_size=8),
     framing=st.sampled_from(["chunked", "length", "close"]),
     splits=st.lists(st.integers(0, 400)),
     version=st.sampled_from(["1.1", "1.0"]),
@@ -73,6 +76,21 @@ def test_any_bytes_split_any_way(relay, upstream, pieces, framing, splits, versi
         if framing == "close":
             served.close()
         assert client.read_head().whole() == body
+
+
+@pytest.mark.parametrize("version", ["1.1", "1.0"])
+def test_payload_that_looks_like_a_chunk_is_payload(client, upstream, version):
+    served = open_stream(client.ask(version=version), upstream)
+    lookalike = chunk(b"data: 3\n\n")
+    for event in (b"data: 1\n\n", b"data: 2\n\n"):
+        served.send_chunk(event)
+        client.expect(event)
+    served.send(b"%x\r\n" % (3 * len(lookalike)))
+    for _ in range(3):
+        served.send(lookalike)
+        client.expect(lookalike)
+    served.send(b"\r\n0\r\n\r\n")
+    assert client.whole() == b""
 
 
 def test_nothing_is_inflated_deflated_or_asked_for(client, upstream):
