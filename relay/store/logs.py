@@ -42,6 +42,7 @@ class Logs:
     def retire(self, log: Log) -> None:
         """Keeps an ended log for its retention."""
         loop = asyncio.get_running_loop()
+        # However short that is, a shared store needs a moment to get the end.
         self._finished[log] = loop.call_later(max(log.retention, self.lag / 2), self._forget, log)
         if len(self._finished) > MAX_FINISHED_RUNS:
             self._forget(next(iter(self._finished)))

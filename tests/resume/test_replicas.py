@@ -118,6 +118,19 @@ def test_when_the_owner_dies_followers_are_cut_and_its_slots_expire(pair, upstre
     eventually(probe, "the dead relay's slots to expire")
 
 
+def test_followers_share_connections_and_made_up_ids_take_none(pair, upstream, connect, redis_url):
+    a, b = pair
+    served = run_with(client := post(connect(a)), upstream, ONE)
+    followers = [connect(b).ask(stream_path(client)).read_head() for _ in range(40)]
+    for number in range(40):
+        assert connect(b).ask(f"/_relay/streams/{number:012x}{'0' * 32}").problem()[0] == 404
+    served.send_chunk(TWO)
+    for follower in followers:
+        follower.expect(ONE + TWO)
+    with closing(redis.Redis.from_url(redis_url)) as server:
+        assert len(server.client_list()) < 20
+
+
 def test_tls_and_a_password_by_url(start_relay, upstream, connect, cleanup, tmp_path):
     authority, port = trustme.CA(), free_port()
     authority.cert_pem.write_to_path(ca_file := tmp_path / "ca.pem")

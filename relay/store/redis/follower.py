@@ -51,7 +51,7 @@ class Follower:
         self._alive_at = monotonic()
         self._watch_at = 0.0
 
-    async def find(self, owner: str, stream_id: str) -> Log | None:
+    async def find(self, owner: str, stream_id: str) -> Log:
         key = keys.log(owner, stream_id).encode()
         followed = self._followed.get(key)
         if not followed:
@@ -65,8 +65,7 @@ class Follower:
                 )
                 followed.apply(page)
                 if len(page) < _PAGE:
-                    running = followed.position > (0, 0) and not followed.log.ending
-                    return followed.log if page or running else None
+                    return followed.log
 
     def _watch_soon(self) -> None:
         self._watch_at = 0
@@ -95,15 +94,18 @@ class Follower:
     async def _watch(self) -> None:
         now = monotonic()
         self._watch_at = now + WATCH_SECONDS
-        lost = now - self._alive_at > PATIENCE_SECONDS
         for key, followed in list(self._followed.items()):
             log = followed.log
             if not log.readers and now - followed.wanted_at > _UNREAD_SECONDS:
                 del self._followed[key]
                 log.drop()
-        read = [each.log for each in self._followed.values() if each.log.readers]
+        logs = (each.log for each in self._followed.values())
+        watched = [log.id for log in logs if log.readers and not log.ending]
+        if not watched:
+            self._alive_at = now  # an owner with no runs shows no life
+        lost = now - self._alive_at > PATIENCE_SECONDS
         try:
-            await self._tell([log.id for log in read if not log.ending])
+            await self._tell(watched)
             if await self._link.call(lambda: self._link.redis.exists(keys.alive(self._node))):
                 self._alive_at, lost = now, False
         finally:

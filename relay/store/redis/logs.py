@@ -65,6 +65,9 @@ class RedisLogs(Logs):
         node = keys.node_of(stream_id)
         if node == self.node:
             return await super().find(owner, stream_id)
+        # First, so that made-up ids cost no connection of their own.
+        if not await self._link.call(lambda: self._link.redis.exists(keys.log(owner, stream_id))):
+            return None
         if node not in self._followers:
             tell = partial(self._tell_watching, node)
             self._followers[node] = Follower(self._link, node, self._budget, tell)
