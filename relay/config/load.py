@@ -10,13 +10,11 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
-from pydantic_settings import SettingsError
 
-from relay.config.settings import Settings
+from relay.config.settings import ENV_PREFIX, Settings
 from relay.errors import SetupError
 
 DEFAULT_FILE = Path("relay.toml")
-_PREFIX = "RELAY_"
 _MAX_FILE_SIZE = 4 * 2**20
 
 Place = tuple[str | int, ...]
@@ -29,17 +27,17 @@ def load_settings(file: Path | None) -> Settings:
         file = DEFAULT_FILE
     if file is None and not variables:
         raise SetupError(
-            f"no {DEFAULT_FILE} here and no {_PREFIX}* settings: "
+            f"no {DEFAULT_FILE} here and no {ENV_PREFIX}* settings: "
             "run `relay init`, or name a file with --config"
         )
     tables = _read(file) if file else {}
+    if variables:
+        from relay.config.environment import apply_variables  # slow to import
+
+        apply_variables(tables)
     try:
         with chdir(file.parent if file else "."):
-            return Settings(**tables)
-    except (SettingsError, TypeError):
-        raise SetupError(
-            f"{_PREFIX}*: one variable sets a value that another takes for a table"
-        ) from None
+            return Settings.model_validate(tables)
     except ValidationError as error:
         lines = [_explain(each, file, variables) for each in error.errors(include_url=False)]
         raise SetupError("\n".join(lines)) from None
@@ -51,37 +49,33 @@ def _read(file: Path) -> dict[str, Any]:
             text = stream.read(_MAX_FILE_SIZE + 1)
         if len(text) > _MAX_FILE_SIZE:
             raise SetupError(f"{file}: over {_MAX_FILE_SIZE >> 20} MiB; is it the settings file?")
-        tables = tomllib.loads(text)
+        return tomllib.loads(text)
     except OSError as error:
         raise SetupError(f"{file}: {error.strerror}; check --config, or run `relay init`") from None
     except UnicodeError:
         raise SetupError(f"{file}: not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise SetupError(f"{file}: not valid TOML: {error}") from None
-    # Checked here because BaseSettings takes some names as options of its own.
-    for name in tables.keys() - Settings.model_fields.keys():
-        raise SetupError(f"{file}: {name}: {_unknown((name,))}")
-    return tables
 
 
 def _variables() -> set[str]:
     """The variables that hold settings. Others, such as Kubernetes's RELAY_PORT, are left alone."""
-    names = {name.upper() for name in os.environ if name.upper().startswith(_PREFIX)}
+    names = {name.upper() for name in os.environ if name.upper().startswith(ENV_PREFIX)}
     proper = {_variable(place) for place in _places(Settings)}
     by_letters = {name.replace("_", ""): name for name in proper if "__" in name}
     for name in sorted(names - proper):
         if meant := by_letters.get(name.replace("_", "")):
             raise SetupError(f"{name}: not a setting; did you mean {meant}?")
-        if "__" not in name and name.startswith(f"{_PREFIX}ROUTES_"):
-            raise SetupError(f"{name}: not a setting; write it as {_PREFIX}ROUTES__NAME__KEY")
-        section = name.removeprefix(_PREFIX).partition("__")[0].lower()
+        if "__" not in name and name.startswith(f"{ENV_PREFIX}ROUTES_"):
+            raise SetupError(f"{name}: not a setting; write it as {ENV_PREFIX}ROUTES__NAME__KEY")
+        section = name.removeprefix(ENV_PREFIX).partition("__")[0].lower()
         if "__" in name and section not in Settings.model_fields:
             raise SetupError(f"{name}: {_unknown((section,))}")
     return {name for name in names if "__" in name or name in proper}
 
 
 def _variable(place: Place) -> str:
-    return _PREFIX + "__".join(str(part) for part in place if isinstance(part, str)).upper()
+    return ENV_PREFIX + "__".join(str(part) for part in place if isinstance(part, str)).upper()
 
 
 def _section_type(annotation: object) -> type[BaseModel] | None:

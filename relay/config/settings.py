@@ -1,9 +1,7 @@
 """Every setting, and the rules that span several."""
 
-import json
 import re
 import ssl
-from contextlib import suppress
 from importlib.util import find_spec
 from ipaddress import ip_network
 from typing import Annotated, NamedTuple, Self
@@ -19,13 +17,6 @@ from pydantic import (
     SecretStr,
     field_validator,
     model_validator,
-)
-from pydantic.fields import FieldInfo
-from pydantic_settings import (
-    BaseSettings,
-    EnvSettingsSource,
-    PydanticBaseSettingsSource,
-    SettingsConfigDict,
 )
 
 from relay.config.auth import AuthSettings, ServiceTokenSettings
@@ -43,6 +34,7 @@ from relay.config.base import (
 )
 
 OWN_PREFIX = "/_relay/"
+ENV_PREFIX = "RELAY_"
 MIB = 2**20
 _KEEPS_SECURE_COOKIES = re.compile(
     r"https://.*|http://(localhost|.*\.localhost|127\.[\d.]+|\[::1\])(:\d+)?"
@@ -195,56 +187,13 @@ class StoreSettings(Section):
         return url
 
 
-class _Environment(EnvSettingsSource):
-    def decode_complex_value(self, field_name: str, field: FieldInfo, value: str) -> object:
-        """Lists and tables are JSON. Anything else is left for its setting to judge."""
-        with suppress(ValueError):
-            if isinstance(decoded := json.loads(value), list | dict):
-                return decoded
-        return value
-
-
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(
-        env_prefix="RELAY_",
-        env_nested_delimiter="__",
-        extra="forbid",
-        frozen=True,
-        hide_input_in_errors=True,
-    )
-
+class Settings(Section):
     server: ServerSettings = Field(default={}, validate_default=True)
     auth: AuthSettings
     service_token: ServiceTokenSettings
     routes: dict[Annotated[str, Field(pattern=r"^[\w.-]{1,64}$")], RouteSettings] = {}
     limits: LimitSettings = Field(default={}, validate_default=True)
     store: StoreSettings = Field(default={}, validate_default=True)
-
-    @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return _Environment(settings_cls), init_settings
-
-    @field_validator("routes", mode="before")
-    @classmethod
-    def _match_variables_to_routes(cls, routes: object) -> object:
-        """A variable can only spell the route `my-Agent` as MY_AGENT."""
-        if isinstance(routes, dict):
-            for name, table in list(routes.items()):
-                spelt = re.sub(r"\W", "_", name).lower()
-                if (
-                    spelt != name
-                    and isinstance(table, dict)
-                    and isinstance(routes.get(spelt), dict)
-                ):
-                    table |= routes.pop(spelt)
-        return routes
 
     @model_validator(mode="after")
     def _prefixes_differ(self) -> Self:

@@ -1,62 +1,31 @@
-"""The admin port, which serves /metrics in Prometheus's format."""
+"""The admin port, which serves /metrics."""
 
+import asyncio
 import socket
-from collections.abc import Awaitable, Callable, Iterator
-from itertools import accumulate
+from collections.abc import Awaitable, Callable
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
 
-from relay.telemetry.metrics import BUCKETS, GAUGES, HISTOGRAM_SIZE, Snapshot
+from relay.telemetry.metrics import Snapshot
 
-_COUNTERS = {
-    "requests": "Requests that have ended.",
-    "response_bytes": "Body bytes sent to clients, counted when each request ends.",
-    "resumes": "Replays of a run, counted when each ends.",
-    "dropped_log_lines": "Log lines lost because standard output would not take them.",
-}
-_HISTOGRAMS = {
-    "time_to_headers_seconds": "From a request's arrival to its response's headers.",
-    "time_to_first_byte_seconds": "From a request's arrival to its response's first body byte.",
-    "longest_gap_seconds": "The longest silence between two pieces of a response.",
-    "request_duration_seconds": "From a request's arrival to its end.",
-    "event_loop_lag_seconds": "How late a worker's timer fires, sampled four times a second.",
-}
-_METRICS = {"gauge": GAUGES, "counter": _COUNTERS, "histogram": _HISTOGRAMS}
-_BOUNDS = [*(str(float(bound)) for bound in BUCKETS), "+Inf"]
+_PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 
-class _Exposition:
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+def _as_text(snapshot: Snapshot) -> bytes:
+    # On a thread and at the first scrape, so that neither the start nor a stream waits for it.
+    from prometheus_client import generate_latest
 
-    def collect(self) -> Iterator[Metric]:
-        families = {
-            name: Metric(f"relay_{name}", text, kind)
-            for kind, described in _METRICS.items()
-            for name, text in described.items()
-        }
-        for (name, route, detail), value in self._snapshot.items():
-            family, labels = families[name], {"route": route} if route else {}
-            if family.type != "histogram":
-                suffix = "_total" if family.type == "counter" else ""
-                outcome = {"outcome": str(detail)} if detail else {}
-                family.add_sample(family.name + suffix, labels | outcome, value)
-            elif detail == 0:
-                *counts, seconds = (self._snapshot[name, route, n] for n in range(HISTOGRAM_SIZE))
-                for bound, count in zip(_BOUNDS, accumulate(counts), strict=True):
-                    family.add_sample(f"{family.name}_bucket", labels | {"le": bound}, count)
-                family.add_sample(f"{family.name}_count", labels, sum(counts))
-                family.add_sample(f"{family.name}_sum", labels, seconds)
-        yield from families.values()
+    from relay.telemetry.exposition import Exposition
+
+    return generate_latest(Exposition(snapshot))
 
 
 async def serve_metrics(
     listener: socket.socket, snapshot: Callable[[], Awaitable[Snapshot]]
 ) -> web.AppRunner:
     async def metrics(request: web.Request) -> web.Response:
-        text = generate_latest(_Exposition(await snapshot()))
-        return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+        text = await asyncio.to_thread(_as_text, await snapshot())
+        return web.Response(body=text, headers={"Content-Type": _PROMETHEUS_TEXT})
 
     app = web.Application()
     app.router.add_get("/metrics", metrics)

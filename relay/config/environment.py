@@ -1,0 +1,44 @@
+"""Settings from RELAY_* variables, laid over those from the file."""
+
+import json
+import re
+from contextlib import suppress
+from typing import Any, cast
+
+from pydantic.fields import FieldInfo
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
+
+from relay.config.settings import ENV_PREFIX, Settings
+from relay.errors import SetupError
+
+
+class _Source(EnvSettingsSource):
+    def decode_complex_value(self, field_name: str, field: FieldInfo, value: str) -> object:
+        """Lists and tables are JSON. Anything else is left for its setting to judge."""
+        with suppress(ValueError):
+            if isinstance(decoded := json.loads(value), list | dict):
+                return decoded
+        return value
+
+
+def apply_variables(tables: dict[str, Any]) -> None:
+    source = _Source(
+        cast(type[BaseSettings], Settings), env_prefix=ENV_PREFIX, env_nested_delimiter="__"
+    )
+    try:
+        _overlay(tables, source())
+    except (SettingsError, TypeError):
+        raise SetupError(
+            f"{ENV_PREFIX}*: one variable sets a value that another takes for a table"
+        ) from None
+
+
+def _overlay(table: dict[str, Any], changes: dict[str, Any]) -> None:
+    # A variable can only spell the route `my-Agent` as MY_AGENT.
+    as_in_file = {re.sub(r"\W", "_", name).lower(): name for name in table}
+    for spelt, value in changes.items():
+        name = spelt if spelt in table else as_in_file.get(spelt, spelt)
+        if isinstance(value, dict) and isinstance(table.get(name), dict):
+            _overlay(table[name], value)
+        else:
+            table[name] = value
