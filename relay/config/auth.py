@@ -1,23 +1,21 @@
 """The settings of each way to log in, and of the service token."""
 
-import json
 from typing import Annotated, Literal, Self
 
 from jwt import InvalidKeyError, get_algorithm_by_name
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     Field,
     SecretStr,
     field_validator,
     model_validator,
 )
-from pydantic_settings import NoDecode
 
 from relay.config.base import (
     FileContent,
     HttpToken,
     HttpUrl,
+    OneOrMore,
     PemFile,
     Seconds,
     SecondsOrZero,
@@ -54,13 +52,6 @@ def _not_a_service_claim(name: str) -> str:
     if name in _SERVICE_CLAIMS:
         raise ValueError(f"the relay sets {name} in the service token itself; remove it")
     return name
-
-
-def _as_list(names: object) -> object:
-    """One name, or a list, which the environment spells as JSON."""
-    if isinstance(names, str):
-        return json.loads(names) if names.startswith("[") else [names]
-    return names
 
 
 PublicKeyFile = Annotated[PemFile, AfterValidator(_holds_public_key)]
@@ -107,7 +98,7 @@ class ProviderSettings(LoginSettings):
 
 
 class JwtSettings(ProviderSettings):
-    audience: Annotated[list[Text], Field(min_length=1), NoDecode, BeforeValidator(_as_list)]
+    audience: Annotated[list[Text], Field(min_length=1), OneOrMore]
     public_key_file: PublicKeyFile | None = None
     secret: SecretStr | None = None
     jwks_url: HttpUrl | None = None

@@ -68,6 +68,8 @@ def _not_a_switch(value: object) -> object:
 
 
 _Number = BeforeValidator(_not_a_switch)
+OneOrMore = BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
+"""Lets a list of one be written without its brackets."""
 
 Seconds = Annotated[float, Field(gt=0, le=10**8, allow_inf_nan=False), _Number]
 SecondsOrZero = Annotated[float, Field(ge=0, le=10**8, allow_inf_nan=False), _Number]

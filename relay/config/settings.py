@@ -9,7 +9,6 @@ from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     ByteSize,
     Field,
     PlainSerializer,
@@ -25,6 +24,7 @@ from relay.config.base import (
     FileContent,
     HttpToken,
     HttpUrl,
+    OneOrMore,
     PemFile,
     Seconds,
     SecondsOrZero,
@@ -93,7 +93,7 @@ UrlPath = Annotated[str, AfterValidator(_path)]
 Upstreams = Annotated[
     list[Annotated[HttpUrl, AfterValidator(_base_url)]],
     Field(min_length=1),
-    BeforeValidator(lambda urls: [urls] if isinstance(urls, str) else urls),
+    OneOrMore,
     PlainSerializer(lambda urls: urls[0] if len(urls) == 1 else urls),
 ]
 

@@ -12,16 +12,12 @@ from datetime import UTC, datetime
 from typing import Any
 
 import orjson
+import structlog
+from structlog.typing import EventDict, FilteringBoundLogger
 
 from relay.errors import Failure
 from relay.model import Record
-from relay.telemetry.lean_import import without
 from relay.telemetry.writer import LineWriter
-
-# For tracebacks, which the relay never prints, structlog would add a tenth to the start-up time.
-with without("rich"):
-    import structlog
-    from structlog.typing import EventDict, FilteringBoundLogger
 
 _STDOUT = 1
 _MAX_TEXT = 512
