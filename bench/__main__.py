@@ -2,7 +2,8 @@
 
 The proxy has one core and the load another. The relay checks RS256 tokens, mints service tokens,
 logs and keeps metrics; oauth2-proxy checks the same tokens and logs; the others do none of that.
-Every trial starts a new proxy. Figures are medians of interleaved rounds.
+Every trial starts a new proxy, and takes turns with its rivals in slices of 0.2 s. Figures are
+medians of the rounds.
 The exit status is 1 if a trial failed, whatever the targets.
 """
 
@@ -14,6 +15,7 @@ import re
 import signal
 import sys
 import tempfile
+from contextlib import ExitStack, closing
 from http.client import HTTPException
 from pathlib import Path
 
@@ -22,7 +24,7 @@ from bench.logins import identity_provider
 from bench.processes import Failed, pinned, raise_file_limit
 from bench.proxies import Lab, installed_versions
 from bench.results import Result, Results, judge
-from bench.rows import ROWS, Row
+from bench.rows import ROWS, Row, Trial
 
 CHART = Path("docs/performance.svg")
 
@@ -56,22 +58,37 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def measure(rows: list[Row], lab: Lab, rounds: int) -> Results:
-    # Rows share trials. Those with the same load run next to each other, so drift hits them alike.
-    trials = sorted(
-        dict.fromkeys(trial for row in rows for trial in row.trials), key=lambda t: str(t.workload)
-    )
+    trials = dict.fromkeys(trial for row in rows for trial in row.trials)  # rows share some
     results = {trial: Result(missing_program=trial.setup.missing_program()) for trial in trials}
+    groups: dict[object, list[Trial]] = {}
+    for trial in trials:
+        if not results[trial].missing_program:
+            groups.setdefault(trial.workload.rivalry or trial, []).append(trial)
     for number in range(1, rounds + 1):
-        for trial in trials if number % 2 else reversed(trials):
-            if results[trial].missing_program:
-                continue
-            print(f"round {number}/{rounds}: {trial.setup} ({trial.workload})", file=sys.stderr)
+        for rivals in groups.values():
+            names = ", ".join(dict.fromkeys(str(trial.setup) for trial in rivals))
+            print(f"round {number}/{rounds}: {rivals[0].workload}: {names}", file=sys.stderr)
             gc.collect()
-            try:
-                results[trial].rounds.append(trial.workload.run(lab, trial.setup))
-            except (Failed, OSError, HTTPException) as error:
-                results[trial].failures.append(str(error))
+            take_turns(rivals if number % 2 else rivals[::-1], lab, results)
     return results
+
+
+def take_turns(rivals: list[Trial], lab: Lab, results: Results) -> None:
+    with ExitStack() as stack:
+        running = {
+            trial: stack.enter_context(closing(trial.workload.run(lab, trial.setup)))
+            for trial in rivals
+        }
+        while running:
+            for trial in list(running):
+                try:
+                    next(running[trial])
+                    continue
+                except StopIteration as finished:
+                    results[trial].rounds.append(finished.value)
+                except (Failed, OSError, HTTPException) as error:
+                    results[trial].failures.append(str(error))
+                del running[trial]
 
 
 def describe_method(options: argparse.Namespace) -> dict[str, str]:

@@ -1,11 +1,13 @@
 """The loads. Each starts a new proxy, warms it up, and returns its figures by name."""
 
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from itertools import cycle
+from math import ceil
+from statistics import fmean
 from time import perf_counter, sleep
 from typing import Literal, Protocol
 
@@ -27,23 +29,52 @@ Figures = dict[str, float]
 
 USERS = 500
 WARM_UP_SECONDS = 0.5
+SLICE_SECONDS = 0.2
+LEAD_IN_SECONDS = 0.02  # before each slice, to refill the caches that a rival emptied
+MOST_STREAMS_WITH_RIVALS = 1000  # the generator holds two descriptors for each
 WARM_UP_STARTS = 1000
 MIB = 1 << 20
 
 
+Turns = Generator[None, None, Figures]
+"""A trial under way. It yields after each slice of load, to let its rivals have theirs."""
+
+
 class Workload(Protocol):
-    def run(self, lab: Lab, setup: Setup) -> Figures: ...
+    @property
+    def rivalry(self) -> str | None:
+        """Trials that agree in this take turns, so that the machine's moods hit them alike."""
+
+    def run(self, lab: Lab, setup: Setup) -> Turns: ...
 
 
-@contextmanager
-def _cpu(figures: Figures, name: str, server: Server, done: list[float]) -> Iterator[None]:
-    """Record the server's CPU time for each item that the block puts in `done`."""
-    done.clear()
-    before = server.cpu_seconds()
-    yield
-    if not done:
-        raise Failed("nothing arrived")
-    figures[name] = (server.cpu_seconds() - before) * 1e6 / len(done)
+class _CpuMeter:
+    """Servers' CPU time for each item done, over the slices."""
+
+    def __init__(self, servers: dict[str, Server], done: list[float]) -> None:
+        self.delays: list[float] = []
+        self._servers, self._done = servers, done
+        self._slices: dict[str, list[float]] = {name: [] for name in servers}
+
+    @contextmanager
+    def slice(self) -> Iterator[None]:
+        self._done.clear()
+        before = {name: server.cpu_seconds() for name, server in self._servers.items()}
+        yield
+        if not self._done:
+            raise Failed("nothing arrived")
+        for name, server in self._servers.items():
+            self._slices[name].append((server.cpu_seconds() - before[name]) * 1e6 / len(self._done))
+        self.delays += self._done
+
+    def figures(self) -> Figures:
+        # The mean, so that work which comes in bursts, such as garbage collection, counts.
+        cpu = {name: fmean(slices) for name, slices in self._slices.items()}
+        return cpu | {"p99_ms": _p99_ms(self.delays)}
+
+
+def _slices(lab: Lab) -> range:
+    return range(ceil(lab.seconds / SLICE_SECONDS))
 
 
 def _p99_ms(delays: list[float]) -> float:
@@ -60,12 +91,17 @@ class Frames:
     length: int = 0  # frames that each stream has carried before the measurement
     followed: bool = False  # timed at a follower on a second replica
 
+    @property
+    def rivalry(self) -> str | None:
+        alone = self.followed or self.streams > MOST_STREAMS_WITH_RIVALS
+        return None if alone else f"{self.streams} {self.rate} {self.size}"
+
     def __str__(self) -> str:
         length = f", after {self.length} frames" if self.length else ""
         kind = "followers" if self.followed else "streams"
         return f"{self.streams} {kind}, {self.rate}/s, {self.size} B{length}"
 
-    def run(self, lab: Lab, setup: Setup) -> Figures:
+    def run(self, lab: Lab, setup: Setup) -> Turns:
         with ExitStack() as stack:
             tls = lab.keys.server_tls if setup.tls else None
             traffic = stack.enter_context(closing(Traffic(self.size, tls)))
@@ -89,24 +125,25 @@ class Frames:
             idle_kib = proxy.resident_kib()
             traffic.open_streams(self.streams, open_stream)
             traffic.lengthen(self.length)
-            figures = self._measure(traffic, servers, lab.seconds)
+            figures = yield from self._measure(traffic, servers, lab)
             return figures | {"kib_per_stream": (proxy.resident_kib() - idle_kib) / self.streams}
 
-    def _measure(self, traffic: Traffic, servers: dict[str, Server], seconds: float) -> Figures:
-        figures: Figures = {}
-        rate = self.streams * self.rate
+    def _measure(self, traffic: Traffic, servers: dict[str, Server], lab: Lab) -> Turns:
+        rate, sent = self.streams * self.rate, 0
         traffic.pace(rate, WARM_UP_SECONDS)
         traffic.settle()
         warm_kib = servers["cpu_us"].resident_kib()
-        with ExitStack() as meters:
-            for name, server in servers.items():
-                meters.enter_context(_cpu(figures, name, server, traffic.delays))
-            sent = traffic.pace(rate, seconds)
+        meter = _CpuMeter(servers, traffic.delays)
+        for _ in _slices(lab):
+            yield
+            traffic.pace(rate, LEAD_IN_SECONDS)
             traffic.settle()
-        return figures | {
-            "p99_ms": _p99_ms(traffic.delays),
+            with meter.slice():
+                sent += traffic.pace(rate, SLICE_SECONDS)
+                traffic.settle()
+        return meter.figures() | {
             "growth_mib": (servers["cpu_us"].resident_kib() - warm_kib) / 1024,
-            "load_sent": sent / (rate * seconds),
+            "load_sent": sent / (rate * SLICE_SECONDS * len(_slices(lab))),
         }
 
 
@@ -118,11 +155,14 @@ class Starts:
     repeat: bool = True  # or else each user asks once, and the trial ends with the last
     clients: int = 32
 
+    @property
+    def rivalry(self) -> str:
+        return f"starts {self.repeat}"
+
     def __str__(self) -> str:
         return f"starts, {self.users} users" + ("" if self.repeat else ", once each")
 
-    def run(self, lab: Lab, setup: Setup) -> Figures:
-        figures: Figures = {}
+    def run(self, lab: Lab, setup: Setup) -> Turns:
         with (
             closing(Traffic(100, one_frame=True)) as traffic,
             running_proxy(lab, setup, traffic.port) as proxy,
@@ -136,11 +176,20 @@ class Starts:
             warm_up = max(WARM_UP_STARTS, self.users if self.repeat else 0)
             traffic.run_until(lambda: len(done) >= warm_up)
             left = float("inf") if self.repeat else self.users - len(done)
-            with _cpu(figures, "cpu_us", proxy, done):
-                end = perf_counter() + lab.seconds
-                traffic.run_until(lambda: perf_counter() > end or len(done) == left, lab.seconds)
+            meter = _CpuMeter({"cpu_us": proxy}, done)
+            for _ in _slices(lab):
+                yield
+                with meter.slice():
+                    _start_for_a_slice(traffic, left - len(meter.delays))
+                if len(meter.delays) == left:
+                    break
         # What a whole core would manage, so that the generator's own speed is not the limit.
-        return figures | {"starts_per_s": 1e6 / figures["cpu_us"], "p99_ms": _p99_ms(done)}
+        return meter.figures() | {"starts_per_s": 1e6 / meter.figures()["cpu_us"]}
+
+
+def _start_for_a_slice(traffic: Traffic, most: float) -> None:
+    end = perf_counter() + SLICE_SECONDS
+    traffic.run_until(lambda: perf_counter() > end or len(traffic.delays) == most, SLICE_SECONDS)
 
 
 class _BulkUpstream(QuietHandler):
@@ -163,10 +212,14 @@ class Transfer:
     down_mib: int = 0
     times: int = 1
 
+    @property
+    def rivalry(self) -> str:
+        return str(self)
+
     def __str__(self) -> str:
         return f"{self.up_mib} MiB up, {self.down_mib} MiB down"
 
-    def run(self, lab: Lab, setup: Setup) -> Figures:
+    def run(self, lab: Lab, setup: Setup) -> Turns:
         headers = {"Authorization": f"Bearer {lab.keys.token(0)}"}
         with (
             serving(_BulkUpstream) as upstream,
@@ -184,6 +237,7 @@ class Transfer:
             exchange(0, 0)
             cpu, kib = proxy.cpu_seconds(), proxy.resident_kib()
             for _ in range(self.times):
+                yield
                 exchange(self.up_mib, self.down_mib)
             return {
                 "cpu_ms": (proxy.cpu_seconds() - cpu) * 1000 / self.times,
@@ -196,11 +250,13 @@ class Launch:
     """Time on the clock from starting the program."""
 
     until: Literal["help", "ready"]
+    rivalry = None
 
     def __str__(self) -> str:
         return f"launch until {self.until}"
 
-    def run(self, lab: Lab, setup: Setup) -> Figures:
+    def run(self, lab: Lab, setup: Setup) -> Turns:
+        yield
         start = perf_counter()
         if self.until == "help":
             with pinned(lab.core):

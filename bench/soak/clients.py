@@ -126,7 +126,7 @@ class Clients:
             writer.write(head[:at_once])
             answer = asyncio.create_task(reader.read(1))
             for byte in head[at_once:] + bytes(9_000):
-                if (await asyncio.wait([answer], timeout=0.1))[0]:
+                if (await asyncio.wait([answer], timeout=0.1))[0] or writer.is_closing():
                     break
                 writer.write(bytes([byte]))
             await answer
@@ -139,7 +139,7 @@ class Clients:
             writer.write(head[:-2] if kind == 0 else head)
             piece = [b"X: %b\r\n" % block, block, b"%x\r\n%b\r\n" % (len(block), block)][kind]
             answer = asyncio.create_task(reader.readline())
-            while not answer.done():
+            while not (answer.done() or writer.is_closing()):
                 writer.write(piece)
                 await writer.drain()
                 await asyncio.sleep(0)
