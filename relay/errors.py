@@ -21,7 +21,7 @@ PROBLEMS = {
     "stream_gone": (410, Outcome.REJECTED, "proxy_internal_response"),
     "too_large": (413, Outcome.REJECTED, "http_request_error"),
     "limit_reached": (429, Outcome.REJECTED, "http_request_denied"),
-    "client_left": (499, Outcome.CLIENT_LEFT, "http_request_error"),  # logged, never sent
+    "client_left": (400, Outcome.CLIENT_LEFT, "http_request_error"),  # logged, never sent
     "internal": (500, Outcome.INTERNAL, "proxy_internal_error"),
     "upgrade_unsupported": (501, Outcome.REJECTED, "http_upgrade_failed"),
     "upstream_unreachable": (502, Outcome.UPSTREAM_UNREACHABLE, "destination_unavailable"),

@@ -26,6 +26,14 @@ groups:
           summary: Requests failed inside the relay.
           description: Search its log for the outcome "internal".
 
+      - alert: RelayStoreDown
+        expr: relay_store_down > 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach Redis."
+          description: Streams carry on, but resume across replicas and OIDC logins fail.
+
       - alert: RelayEventLoopLagging
         expr: histogram_quantile(0.99, sum by (instance, le) (rate(relay_event_loop_lag_seconds_bucket[5m]))) > 0.1
         for: 5m

@@ -1,12 +1,11 @@
 """What the relay knows of the AI SDK's chat protocol. No I/O."""
 
+import json
 import re
 from collections.abc import Iterable
 from hashlib import blake2b
 from typing import Any
 from urllib.parse import unquote
-
-import orjson
 
 from relay.model import Identity
 
@@ -47,8 +46,8 @@ class ChatPaths:
 
 def _json_object(text: bytes) -> dict[str, Any]:
     try:
-        value = orjson.loads(text)
-    except orjson.JSONDecodeError:
+        value = json.loads(text)  # not orjson, which refuses half an emoji
+    except (ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}
 

@@ -9,6 +9,7 @@ from relay.proxy.response import Response
 from relay.store.log import Log
 
 _PIECE_SIZE = 64 * 1024
+_NOBODY_CAME_BACK = (Outcome.CLIENT_LEFT, Outcome.CLIENT_STALLED)
 
 
 def gone() -> Failure:
@@ -54,7 +55,8 @@ class Replay:
             self._offset += len(piece)
             response.send(piece)
         if log.ending and self._offset >= log.size:
-            self._end(None if log.ending is Outcome.COMPLETED else Failure.of(log.ending))
+            ending = Outcome.STOPPED if log.ending in _NOBODY_CAME_BACK else log.ending
+            self._end(None if ending is Outcome.COMPLETED else Failure.of(ending))
 
     def _end(self, failure: Failure | None) -> None:
         if not self._done.done():

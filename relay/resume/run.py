@@ -135,6 +135,6 @@ class Run:
 
 async def settle_once_seen(logs: Logs, log: Log) -> None:
     """A chat's client has seen this run to its end: a replay must not show it a second time."""
-    if log.chat and not names_its_message(log.data):
+    if log.chat and not log.settled and not names_its_message(log.data):
         with suppress(StoreUnavailable):
             await logs.settle(log)

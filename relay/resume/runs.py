@@ -19,6 +19,7 @@ from relay.store.log import Log
 from relay.store.logs import STREAM_ID_SIZE, Logs
 
 MAX_ARRIVING_CHAT_BYTES = 256 * 2**20
+_LONGEST_EVENT = 2**18  # of those that are waited for while half stored
 _is_stream_id = re.compile(rb"[0-9a-f]{%d}" % STREAM_ID_SIZE).fullmatch
 _is_offset = re.compile(r"[0-9]{1,18}").fullmatch
 _NO_CONTENT = Reply(204)
@@ -100,8 +101,10 @@ class Runs:
     async def _offset_after(self, log: Log, event_id: bytes) -> int:
         offset = sse.after_event(log.data, event_id)
         if offset is None and not (log.ending or log.dropped):
-            # Only new bytes are searched, but for enough to hold a whole event.
-            await log.wait(lambda: log.ending or event_id in log.data[-(2**16) :], self._logs.lag)
+            recent = max(0, log.size - _LONGEST_EVENT)
+            await log.wait(
+                lambda: log.ending or sse.after_event(log.data[recent:], event_id), self._logs.lag
+            )
             offset = sse.after_event(log.data, event_id)
         if offset is None:
             raise gone() if log.dropped else Failure("stream_gone", "No event has that id.")

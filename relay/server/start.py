@@ -16,6 +16,7 @@ from relay.errors import SetupError
 from relay.server.listen import bind
 from relay.server.supervisor import Supervisor
 from relay.server.worker import Worker, start_worker
+from relay.store.open import check_store
 from relay.telemetry.log import log, logging_on
 
 _FIXED_AT_START = ("server.listen", "server.admin_listen", "server.workers", "store")
@@ -35,6 +36,7 @@ def serve(file: Path | None) -> int:
 async def _run(
     file: Path | None, settings: Settings, listener: socket.socket, admin: socket.socket | None
 ) -> None:
+    await check_store(settings.store)
     async with AsyncExitStack() as stack:
         service: Worker | Supervisor
         if settings.server.workers > 1:

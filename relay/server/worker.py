@@ -15,7 +15,7 @@ from relay.config.settings import Settings
 from relay.model import Outcome
 from relay.pipeline import Pipeline
 from relay.process import Process
-from relay.proxy.client import ClientConnection
+from relay.proxy.client import ClientConnection, make_request
 from relay.server.listen import BACKLOG, streams_that_fit
 from relay.store.open import open_store
 from relay.telemetry.log import log, writer
@@ -36,7 +36,7 @@ class Worker:
         self._process = process
         self._pipeline = Pipeline(settings, process, None)
         self._adopt(settings)
-        self._http = web.Server(self._handle)
+        self._http = web.Server(self._handle, request_factory=make_request)
         self._listening: tuple[socket.socket, asyncio.Server] | None = None
         self._asked_to_stop = asyncio.Event()
         self._cut_at = 0.0
@@ -55,6 +55,7 @@ class Worker:
     async def listen(self, sock: socket.socket) -> None:
         gc.freeze()  # what start-up made lives for ever, and need not be walked again
         self._sample_lag(monotonic())
+        sock.setblocking(False)  # or `dup` would make it block, for every worker
         loop = asyncio.get_running_loop()
         server = await loop.create_server(self._connection, sock=sock.dup(), backlog=BACKLOG)
         self._listening = sock, server
@@ -80,11 +81,13 @@ class Worker:
         chore.add_done_callback(self._chores.discard)
 
     async def _retire(self, pipeline: Pipeline) -> None:
-        await asyncio.sleep(_OLD_LOGINS_SECONDS)
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(_OLD_LOGINS_SECONDS)
         await pipeline.logins.close()
 
     async def snapshot(self) -> Snapshot:
-        return self._process.metrics.snapshot(self._process.streams, writer.dropped)
+        process = self._process
+        return process.metrics.snapshot(process.streams, writer.dropped, process.store.is_up())
 
     def drain(self) -> None:
         if not self._process.draining:
@@ -142,7 +145,9 @@ class Worker:
             response.drop(Outcome.SHUTDOWN)
         for connection in self._http.connections:
             connection.force_close()
-        await asyncio.sleep(0)
+        for chore in self._chores:
+            chore.cancel()
+        await asyncio.gather(asyncio.sleep(0), *self._chores, return_exceptions=True)
         await self._pipeline.logins.close()
 
 

@@ -1,6 +1,6 @@
 """The store that the settings ask for."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 
@@ -15,6 +15,15 @@ class Store:
     values: Values
     slots: Slots
     logs: Logs
+    is_up: Callable[[], bool] = lambda: True
+
+
+async def check_store(settings: StoreSettings) -> None:
+    if settings.url:
+        from relay.store.redis.link import Link
+
+        async with aclosing(Link(settings.url.get_secret_value(), settings.cluster)) as link:
+            await link.check_password()
 
 
 @asynccontextmanager
@@ -31,5 +40,5 @@ async def open_store(settings: StoreSettings) -> AsyncIterator[Store]:
 
     async with aclosing(Link(settings.url.get_secret_value(), settings.cluster)) as link:
         logs = RedisLogs(settings, link)
-        yield Store(RedisValues(link), RedisSlots(link), logs)
+        yield Store(RedisValues(link), RedisSlots(link), logs, link.up.is_set)
         await logs.flush()

@@ -12,6 +12,7 @@ BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300,
 NO_ROUTE = "_relay"
 GAUGES = {
     "open_streams": "Requests being relayed or replayed, and runs with no client.",
+    "store_down": "Workers that cannot reach Redis.",
     "tasks": "Tasks on the event loop.",
     "memory_blocks": "Blocks that Python has allocated. Unlike resident memory, this falls again.",
 }
@@ -66,11 +67,14 @@ class Metrics:
     def count_lag(self, seconds: float) -> None:
         _observe(self._lag, seconds)
 
-    def snapshot(self, streams: Iterable[Record], dropped_lines: int) -> Snapshot:
+    def snapshot(
+        self, streams: Iterable[Record], dropped_lines: int, store_is_up: bool
+    ) -> Snapshot:
         open_streams = Counter(record.route for record in streams)
         self.add_routes(open_streams)
         values: Snapshot = {
             ("dropped_log_lines", "", ""): dropped_lines,
+            ("store_down", "", ""): int(not store_is_up),
             ("tasks", "", ""): len(asyncio.all_tasks()),
             ("memory_blocks", "", ""): sys.getallocatedblocks(),
         }

@@ -55,10 +55,10 @@ def test_a_run_that_finishes_in_the_drain_reaches_redis(start_relay, upstream, c
     served = run_with(client := connect(a).ask(), upstream, FRAME)
     client.close()
     start_draining(a, connect)
-    served.send_chunk(FRAME)
+    served.send_chunk(burst := FRAME * 2**20)
     served.end()
     assert a.exit_status() == 0
-    assert connect(b).ask(stream_path(client)).read_head().whole() == FRAME * 2
+    assert connect(b).ask(stream_path(client)).read_head().whole() == FRAME + burst
 
 
 @one_or_two_workers
@@ -124,6 +124,16 @@ def test_reload(start_relay, upstream, start_upstream, connect, workers):
         assert jwt.get_unverified_header(token)["kid"] != old_kid
     served.send_chunk(FRAME)
     client.expect(FRAME)
+
+
+def test_a_stop_soon_after_a_reload_closes_the_old_logins(start_relay, upstream):
+    relay = start_relay(upstream.url, auth={"session": {"url": upstream.url, "cookie": "sid"}})
+    relay.line(event="listening")
+    relay.process.send_signal(signal.SIGHUP)
+    relay.line(event="reloaded")
+    relay.process.terminate()
+    assert relay.exit_status() == 0
+    assert relay.output().splitlines()[-1].startswith('{"event":"stopped"')
 
 
 def test_a_dead_worker_is_replaced_and_none_outlives_its_parent(start_relay, upstream, connect):

@@ -13,6 +13,8 @@ from tests.support.relay import Relay, bearer
 ROUTES = {
     "bff": {"chat_paths": ["/bff/chat", "/bff/other-chat"]},
     "brief": {"resume_grace": 0.3, "resume_retention": 1.5},
+    "hasty": {"resume_grace": 0, "chat_paths": ["/hasty/chat"]},
+    "idle": {"idle_timeout": 0.5},
     "beat": {"heartbeat": 0.01},
     "plain": {"resume": False},
 }

@@ -11,7 +11,7 @@ from tests.support.wire import CHUNKED, chunk
 NAMED = b'data: {"type":"start","messageId":"m1"}\n\n'
 UNNAMED = b'data: {"type":"start"}\n\n'
 DONE = b"data: [DONE]\n\n"
-MESSAGE = json.dumps({"messages": [{"id": "not this"}], "id": "chat é"}).encode()
+MESSAGE = json.dumps({"messages": [{"id": "not this \ud83d"}], "id": "chat é"}).encode()
 STREAM, STOP = "/bff/chat/chat%20%C3%A9/stream", "/bff/chat/chat%20%C3%A9/stop"
 
 
@@ -109,3 +109,11 @@ def test_a_body_with_no_chat_id_is_still_relayed(ask, upstream, body):
     assert served.whole() == body
     served.respond(status="400 Bad Request")
     assert client.read_head().status == 400
+
+
+def test_a_run_that_was_given_up_before_its_headers(ask, upstream):
+    client = ask("/hasty/chat", body=MESSAGE)
+    served = upstream.request()
+    client.close()
+    served.wait_closed()
+    assert ask(STREAM.replace("/bff/", "/hasty/")).problem() == (409, "stopped")

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.relay import bearer
 from tests.support.runs import log_line, run_with, stream_path
-from tests.support.wire import open_stream
+from tests.support.wire import message, open_stream
 
 FRAME = b"data: 1\n\n"
 
@@ -32,6 +32,17 @@ def test_every_ending_frees_its_slot(ask, upstream, relays, ending):
         }
         ends[ending]()
         assert log_line(relay, client)["outcome"] == ending
+
+
+def test_a_client_that_closes_on_its_last_byte_has_completed(ask, upstream, relays):
+    client = ask("/plain/x")
+    served = upstream.request()
+    served.send(message("HTTP/1.1 200 OK", "Content-Length: 2"))
+    client.read_head()
+    served.send(b"ok")
+    assert client.whole() == b"ok"
+    client.close()
+    assert log_line(relays.other, client)["outcome"] == "completed"
 
 
 def test_a_detached_run_holds_its_slot_until_stopped_and_readers_take_none(ask, upstream):

@@ -1,6 +1,7 @@
 """Two relays and a real Redis behind nginx, while Redis and the relays fail."""
 
 import json
+import signal
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -14,6 +15,7 @@ from tests.support.relay import bearer
 from tests.support.runs import run_with, stream_path
 
 ONE, TWO, THREE = (b"data: %d\n\n" % number for number in (1, 2, 3))
+NAMED = b'data: {"type":"start","messageId":"m1"}\n\n'
 ROUTE = {"resume": True, "chat_paths": ["/bff/chat"]}
 MESSAGE = json.dumps({"id": "c1"}).encode()
 
@@ -27,9 +29,14 @@ def upstream(start_upstream):
 def pair(start_relay, upstream, redis_url, cleanup):
     """Each relay has its own nginx, so that a test chooses the replica."""
     settings = {"store": {"url": redis_url}, "limits": {"streams_per_user": 2}}
+    route = {"upstream": upstream.url, "resume": True}
+    settings["routes"] = {
+        "agent": {"prefix": "/bff/", **route, **ROUTE},
+        "brief": {"prefix": "/brief/", **route, "resume_retention": 0},
+    }
 
     def replica():
-        relay, port = start_relay(upstream.url, ROUTE, **settings), free_port()
+        relay, port = start_relay(**settings), free_port()
         cleanup.enter_context(run_nginx(shipped_config(), relay.url, port=port))
         return SimpleNamespace(relay=relay, port=port)
 
@@ -96,6 +103,52 @@ def test_live_streams_carry_on_without_redis_and_it_recovers(
     assert late.whole() == ONE
     assert a.relay.lines(event="store_unavailable")
     assert a.relay.lines(event="store_recovered")
+
+
+def test_an_outage_does_not_reorder_a_chats_runs(pair, upstream, connect, redis_server):
+    a, b = pair
+    redis_server.stop()
+    run_with(first := post(connect(a), "/bff/chat"), upstream, NAMED).end()
+    first.whole()
+    served = run_with(second := post(connect(b), "/bff/chat"), upstream, TWO)
+    a.relay.process.send_signal(signal.SIGSTOP)  # so that the older run is written last
+    redis_server.start()
+    with closing(redis.Redis(port=redis_server.port)) as stored:
+        eventually(lambda: stored.keys("*:chat:*"), "the newer run's key")
+        a.relay.process.send_signal(signal.SIGCONT)
+        eventually(lambda: len(stored.keys("*:alive")) == 2, "both relays to be back")
+    once_it_answers(connect, a, "/bff/chat/c1/stream").expect(TWO)
+    served.send_chunk(THREE)
+    second.expect(THREE)
+    assert connect(a).ask("/bff/chat/c1/stop", method="POST").read_head().status == 204
+    assert served.wait_closed() == b""
+
+
+def test_a_follower_of_a_run_that_expired_in_an_outage_is_cut(
+    pair, upstream, connect, redis_server
+):
+    a, b = pair
+    run_with(post(connect(a)), upstream, ONE)  # keeps its relay showing life
+    served = run_with(client := post(connect(a), "/brief/x"), upstream, ONE)
+    follower = connect(b).ask(stream_path(client)).read_head()
+    follower.expect(ONE)
+    redis_server.stop()
+    served.end()
+    eventually(lambda: connect(a).ask(stream_path(client)).read_head().status == 404)
+    redis_server.start()
+    assert follower.until_cut() == b""
+
+
+def test_giving_up_on_a_frozen_owner_does_not_close_its_chat(pair, upstream, connect):
+    a, b = pair
+    served = run_with(post(connect(a), "/bff/chat"), upstream, ONE)
+    follower = connect(b).ask("/bff/chat/c1/stream").read_head()
+    follower.expect(ONE)
+    a.relay.process.send_signal(signal.SIGSTOP)
+    assert follower.until_cut() == b""
+    a.relay.process.send_signal(signal.SIGCONT)
+    served.send_chunk(TWO)
+    connect(b).ask("/bff/chat/c1/stream").read_head().expect(ONE + TWO)
 
 
 def test_when_the_owner_dies_followers_are_cut_and_its_slots_expire(pair, upstream, connect):

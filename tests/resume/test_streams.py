@@ -117,6 +117,25 @@ def test_grace_passes_only_with_no_reader(ask, upstream, relays):
     assert log_line(relays.owner, client)["outcome"] == "client_left"
 
 
+def test_readers_that_come_and_go_do_not_put_off_the_idle_timeout(ask, upstream, relays):
+    run_with(client := ask("/idle/x", body=b"{}"), upstream, ONE)
+
+    def has_timed_out():
+        ask(stream_path(client), relay=relays.owner).read_head().close()
+        time.sleep(0.05)
+        return relays.owner.lines(request_id=client.header("X-Request-Id"))
+
+    assert eventually(has_timed_out, "the timeout")[0]["outcome"] == "upstream_stalled"
+
+
+def test_an_event_id_that_the_store_has_yet_to_get(ask, upstream):
+    served = run_with(client := ask("/bff/x", body=b"{}"), upstream, b"data: 0123456789\n\n")
+    for number in range(1, 6):
+        served.send_chunk(event := b"id: %d\n\n" % number)
+        client.expect(event)
+        assert ask(stream_path(client), f"Last-Event-ID: {number}").read_head().status == 200
+
+
 def test_a_finished_run_expires(ask, upstream):
     run_with(client := ask("/brief/x", body=b"{}"), upstream, ONE).end()
     assert ask(stream_path(client)).read_head().whole() == ONE

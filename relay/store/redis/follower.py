@@ -89,7 +89,8 @@ class Follower:
             lambda: self._link.redis.xread(cursors, _PAGE, block), blocks_for=_BLOCK_SECONDS
         )
         for key, received in streams or ():
-            self._followed[key].apply(received)
+            if followed := self._followed.get(key):
+                followed.apply(received)
 
     async def _watch(self) -> None:
         now = monotonic()
@@ -110,13 +111,16 @@ class Follower:
                 self._alive_at, lost = now, False
         finally:
             if lost:
-                self._give_up()
+                self._alive_at = now  # whoever asks again gets the same patience
+                self.give_up(watched)
 
-    def _give_up(self) -> None:
+    def give_up(self, stream_ids: list[str]) -> None:
         """Readers get what was stored, then a cut. Should the owner return, they can ask again."""
+        given_up = set(stream_ids)
         for key, followed in list(self._followed.items()):
             log = followed.log
-            if log.readers and not log.ending:
+            if log.id in given_up and not log.ending:
                 del self._followed[key]
+                log.settled = True  # in this copy alone: the ending is a guess, and settles no chat
                 log.end(Outcome.UPSTREAM_BROKE)
                 log.discard()

@@ -8,7 +8,8 @@ from typing import Any
 from redis.asyncio import Redis, RedisCluster
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import RedisClusterException, RedisError
+from redis.exceptions import AuthenticationError, RedisClusterException, RedisError
+from redis.exceptions import ConnectionError as RedisConnectionError
 
 from relay.errors import SetupError
 from relay.store.redis import keys
@@ -57,10 +58,22 @@ class Link:
         except _FAILURES as error:
             if self.up.is_set():
                 self.up.clear()
-                # Only the type: Redis quotes the arguments of a command that it refuses.
-                log.warning("store_unavailable", cause=type(error).__name__)
+                # Redis quotes the arguments of a command that it refuses, so only the type of that.
+                said = f": {error}" if isinstance(error, RedisConnectionError) else ""
+                log.warning("store_unavailable", cause=f"{type(error).__name__}{said}")
                 self.spawn(self._recover())
             raise StoreUnavailable from None
+
+    async def check_password(self) -> None:
+        """An outage passes, so the relay starts without Redis. A wrong password does not."""
+        try:
+            async with asyncio.timeout(TIMEOUT):
+                await self.redis.ping()
+        except _FAILURES as error:
+            if any(isinstance(each, AuthenticationError) for each in (error, error.__cause__)):
+                raise SetupError(
+                    "store.url: Redis refuses this login; write redis://USER:PASSWORD@HOST:PORT"
+                ) from None
 
     def script(self, source: str) -> Callable[[Sequence[str], Sequence[Argument]], Awaitable[Any]]:
         registered = self.redis.register_script(source)

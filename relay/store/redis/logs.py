@@ -12,21 +12,29 @@ from relay.store.log import Log
 from relay.store.logs import Logs
 from relay.store.redis import keys
 from relay.store.redis.follower import WATCH_SECONDS, Follower
-from relay.store.redis.link import Argument, Link, milliseconds
+from relay.store.redis.link import Link, milliseconds
 from relay.store.redis.publisher import RUNNING_SECONDS, Copy, Publisher
 from relay.store.values import StoreUnavailable
 
 _WATCH_LEASE_SECONDS = 3 * WATCH_SECONDS
-_SETTLED = "-"
+_LAST_FLUSH_SECONDS = 3
 
-# A chat's key holds its latest run's id, after a "-" once that is settled. Only a claim moves it
-# to another run. ARGV: the id, whether settled, whether a claim, the key's life.
-_POINT = f"""
-local id, settled, before = ARGV[1], '{_SETTLED}' .. ARGV[1], redis.call('GET', KEYS[1])
-if ARGV[3] == '1' or not before or before == id or before == settled then
-  redis.call('SET', KEYS[1], (ARGV[2] == '1' or before == settled) and settled or id, 'PX', ARGV[4])
+# A chat's key names its latest run: "RANK ID SETTLED". The rank is when the run started, raised
+# if need be for one that starts now, so that neither clocks nor late writes can reorder runs.
+# ARGV: those three, whether it starts now, the key's life. Returns the rank, and any run to stop.
+_POINT = """
+local rank, id, settled = tonumber(ARGV[1]), ARGV[2], ARGV[3]
+local stored = redis.call('GET', KEYS[1]) or '-1 none 1'
+local other_rank, other, other_settled = string.match(stored, '(%S+) (%S+) (%S+)')
+if other == id then
+  rank, settled = math.max(rank, other_rank), math.max(settled, other_settled)
+elseif ARGV[4] == '1' then
+  rank = math.max(rank, other_rank + 1)
+elseif rank <= tonumber(other_rank) then
+  return {rank, settled == '0' and id or ''}
 end
-return before
+redis.call('SET', KEYS[1], string.format('%.0f %s %s', rank, id, settled), 'PX', ARGV[5])
+return {rank, other ~= id and other_settled == '0' and other or ''}
 """
 _SEND = "redis.call('RPUSH', KEYS[1], ARGV[1]) redis.call('EXPIRE', KEYS[1], 10)"
 
@@ -47,7 +55,9 @@ class RedisLogs(Logs):
         await super().register(log)
         copy = self._publisher.add(log)
         if log.chat:
-            await asyncio.gather(self._publisher.publish_now(copy), self._point_chat(copy))
+            await asyncio.gather(
+                self._publisher.publish_now(copy), self._point_chat(copy, starts_now=True)
+            )
         else:
             await self._publisher.publish_now(copy)
 
@@ -91,11 +101,8 @@ class RedisLogs(Logs):
         copy = local and self._publisher.copies.get(local.id)
         if not latest or (copy and not copy.claimed):
             return await super().find_chat(owner, chat)
-        log = (
-            None
-            if latest.decode().startswith(_SETTLED)
-            else await self.find(owner, latest.decode())
-        )
+        _, stream_id, settled = latest.decode().split()
+        log = await self.find(owner, stream_id) if settled == "0" else None
         return log if log and not log.settled else None
 
     async def settle(self, log: Log) -> None:
@@ -104,7 +111,7 @@ class RedisLogs(Logs):
             await self._point_chat(copy)
         elif log.chat:
             life = milliseconds(log.retention + RUNNING_SECONDS)
-            await self._point([keys.chat(log.chat)], [log.id, 1, 0, life])
+            await self._point([keys.chat(log.chat)], [0, log.id, 1, 0, life])
 
     async def _ask_to_stop(self, log: Log) -> None:
         await self._stop_by_id(log.id)
@@ -120,22 +127,26 @@ class RedisLogs(Logs):
         if copy.log.chat:
             self._link.spawn(self._point_chat(copy))
 
-    async def _point_chat(self, copy: Copy) -> None:
+    async def _point_chat(self, copy: Copy, starts_now: bool = False) -> None:
         log = copy.log
         if not log.chat or self._chats.get(log.chat) is not log:
             return
-        claim, copy.claimed = not copy.claimed, True
-        try:
-            arguments: list[Argument] = [log.id, int(log.settled), int(claim), copy.life()]
-            before = (await self._point([keys.chat(log.chat)], arguments) or b"").decode()
-            if claim and before and before != log.id and not before.startswith(_SETTLED):
-                await self._stop_by_id(before)
-        except StoreUnavailable:
-            copy.claimed = not claim
+        with suppress(StoreUnavailable):
+            copy.rank, superseded = await self._point(
+                [keys.chat(log.chat)],
+                [copy.rank, log.id, int(log.settled), int(starts_now), copy.life()],
+            )
+            copy.claimed = True
+            if superseded:
+                await self._stop_by_id(superseded.decode())
 
     async def flush(self) -> None:
-        with suppress(StoreUnavailable):
-            await self._publisher.flush()
+        """Sends Redis all that it still lacks, for a bounded time."""
+        with suppress(StoreUnavailable, TimeoutError):
+            async with asyncio.timeout(_LAST_FLUSH_SECONDS):
+                await self._publisher.flush()
+                while self._publisher.dirty:
+                    await self._publisher.flush()
 
     # Messages between processes
 
@@ -151,8 +162,13 @@ class RedisLogs(Logs):
             message = orjson.loads(item[1])
             if "stop" in message:
                 await self._stop_by_id(message["stop"])
-            else:
+            elif "watching" in message:
                 self._count_watcher(message["from"], message["watching"])
+                # Such as a run that ended, and expired, while Redis was away.
+                if unknown := [each for each in message["watching"] if each not in self._logs]:
+                    await self._tell(message["from"], {"from": self.node, "unknown": unknown})
+            elif follower := self._followers.get(message["from"]):
+                follower.give_up(message["unknown"])
 
     def _count_watcher(self, node: str, stream_ids: list[str]) -> None:
         """Another process counts as one reader of each run that it follows, while it says so."""

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
-from time import monotonic
+from time import monotonic, time
 
 from relay.store.log import Log
 from relay.store.redis import entries, keys
@@ -45,13 +45,15 @@ return behind
 class Copy:
     """How much of one log Redis holds."""
 
-    __slots__ = ("_publisher", "claimed", "ended_at", "key", "log", "phase", "stored")
+    __slots__ = ("_publisher", "claimed", "ended_at", "key", "log", "phase", "rank", "stored")
 
     def __init__(self, log: Log, publisher: "Publisher") -> None:
         self.log = log
         self.key = keys.log(log.owner, log.id)
         self.stored = self.phase = 0
         self.ended_at = 0.0
+        self.rank = milliseconds(time())
+        """Its place among its chat's runs."""
         self.claimed = False
         """Whether its chat's key has been pointed at it."""
         self._publisher = publisher
@@ -80,6 +82,7 @@ class Publisher:
         self._append = link.script(_APPEND)
         self._waiting: dict[Copy, asyncio.Future[None]] = {}
         self._hurry = asyncio.Event()
+        self._flushing = asyncio.Lock()
         self._renewed_at = monotonic()
         link.repeat(self._publish)
         link.repeat(self._show_life, pause=1)
@@ -118,16 +121,17 @@ class Publisher:
                 await self._hurry.wait()
 
     async def flush(self) -> None:
-        todo, self.dirty = self.dirty, {}
-        self.work.clear()
-        try:
-            while todo:
-                for copy in await self._send_some(todo):
-                    del todo[copy]
-        except StoreUnavailable:
-            for copy in todo:
-                copy.mark()
-            raise
+        async with self._flushing:
+            todo, self.dirty = self.dirty, {}
+            self.work.clear()
+            try:
+                while todo:
+                    for copy in await self._send_some(todo):
+                        del todo[copy]
+            except StoreUnavailable:
+                for copy in todo:
+                    copy.mark()
+                raise
 
     async def _send_some(self, todo: dict[Copy, None]) -> list[Copy]:
         """Returns the copies that it dealt with. Any that is still behind is marked again."""
