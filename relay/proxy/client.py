@@ -7,16 +7,21 @@ from time import monotonic
 from typing import Any, Protocol, cast
 
 from aiohttp import EMPTY_PAYLOAD, StreamReader, web
+from aiohttp.abc import AbstractStreamWriter
+from aiohttp.http import RawRequestMessage
 from aiohttp.http_exceptions import LineTooLong
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
+from yarl import URL
 
 from relay.alarm import Alarm
+from relay.proxy.sockets import was_reset
 
 MAX_HEAD_SIZE = 64 * 1024
 MAX_HEADERS = 256
 # Longer than nginx and load balancers keep theirs (60 s), so that they close first.
 KEEP_ALIVE_SECONDS = 75
 _LINGER_SECONDS = 1
+_RESET_CHECK_SECONDS = 0.25
 _HEAD_TOO_LARGE = f"The URL and headers are over {MAX_HEAD_SIZE // 1024} KiB."
 _END_OF_HEAD = b"\r\n\r\n"
 
@@ -111,10 +116,14 @@ class ClientConnection(web.RequestHandler):
         self._head_due = inf
         self._request_body = body = request.content
         self._chunk_checker = None
-        if not body.is_eof() and "Transfer-Encoding" in request.headers and self._after_head:
-            self._chunk_checker = HttpRequestParser(object())
-            self._check_chunks(b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked" + self._after_head)
-        self._after_head = b""
+        rest, self._after_head = self._after_head, b""
+        if not body.is_eof():
+            self.alarm.no_later_than(monotonic() + _RESET_CHECK_SECONDS)
+            if rest and "Transfer-Encoding" in request.headers:
+                self._chunk_checker = HttpRequestParser(object())
+                self._check_chunks(b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked" + rest)
+        elif len(rest) > (end := len(_END_OF_HEAD) + body.total_bytes):
+            self._head_fits(b"" if "Transfer-Encoding" in request.headers else rest[end:])
 
     def end(self) -> None:
         self.listener = None
@@ -170,8 +179,16 @@ class ClientConnection(web.RequestHandler):
     def _check_deadlines(self, now: float) -> None:
         if self.listener:
             self.listener.check_deadlines(now)
+            self._check_for_reset(now)
         elif self.alarm.passed(self._head_due, now):
             self.force_close()
+
+    def _check_for_reset(self, now: float) -> None:
+        """While an upload waits for the upstream, nothing reads, so nothing would notice one."""
+        if self.transport and self._request_body and not self._request_body.is_eof():
+            self.alarm.no_later_than(now + _RESET_CHECK_SECONDS)
+            if was_reset(self.transport):
+                self.transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -224,6 +241,21 @@ class ClientConnection(web.RequestHandler):
         if self.transport and not self.transport.is_closing():
             with suppress(OSError):
                 self.transport.write_eof()
+
+
+def make_request(
+    message: RawRequestMessage,
+    payload: StreamReader,
+    connection: web.RequestHandler,
+    writer: AbstractStreamWriter,
+    task: asyncio.Task[None],
+) -> web.BaseRequest:
+    loop = task.get_loop()
+    try:
+        return web.BaseRequest(message, payload, connection, writer, task, loop)
+    except ValueError:  # left to aiohttp, this would leave the connection open and unanswered
+        cast(ClientConnection, connection).malformed = "The URL's host is not valid."
+        return web.BaseRequest(message._replace(url=URL()), payload, connection, writer, task, loop)
 
 
 def _fail_if_unfinished(body: StreamReader) -> None:

@@ -1,12 +1,7 @@
 """Writing one response to its client: framing, heartbeats, back-pressure and the ending."""
 
 import asyncio
-import fcntl
-import socket
-import struct
-import termios
 from collections.abc import Callable
-from contextlib import suppress
 from email.utils import formatdate
 from http import HTTPStatus
 from os import write
@@ -22,6 +17,7 @@ from relay.errors import Failure
 from relay.model import Head, Outcome, Record, Reply, Source, header_lines
 from relay.proxy.chunks import CHUNK, LAST_CHUNK
 from relay.proxy.client import ClientConnection, Written
+from relay.proxy.sockets import reset_on_close, unacknowledged
 
 _KEEP_ALIVE, _CLOSE = Written(keep_alive=True), Written(keep_alive=False)
 _NO_DESCRIPTOR = -1
@@ -80,6 +76,7 @@ class Response(Record):
         self._descriptor = connection.descriptor if transport else _NO_DESCRIPTOR
         self.lost = None if transport else Outcome.CLIENT_LEFT
         """Why nothing more can reach the client."""
+        self.outcome = self.lost or Outcome.COMPLETED
         connection.begin(request, self)
 
     # Sink
@@ -188,11 +185,9 @@ class Response(Record):
     async def finish(self, failure: Failure | None) -> Written:
         """Ends the response, cleanly or visibly not, once the kernel has taken every byte."""
         self._source, self._tail = None, b""
-        if failure:
-            self.outcome = failure.outcome
+        if failure or self.detached:
+            self.outcome = failure.outcome if failure else Outcome.COMPLETED
         if self.lost:
-            if not (failure or self._complete or self.detached):
-                self.outcome = self.lost
             return self._leave(_CLOSE)
         if failure and not self.status:
             self._reply_with_problem(failure)
@@ -203,8 +198,6 @@ class Response(Record):
         if self._blocked_at:
             self._drained = asyncio.get_running_loop().create_future()
             await self._drained
-            if self.lost and not failure:
-                self.outcome = self.lost
         if self._complete and self.keep_alive:
             return self._leave(_KEEP_ALIVE)
         if self._until_close and not self._complete:
@@ -222,16 +215,13 @@ class Response(Record):
         """An HTTP/1.0 body ends where its connection does, so only a reset shows a cut."""
         self._until_close = True
         if transport := self.connection.transport:
-            with suppress(OSError):
-                transport.get_extra_info("socket").setsockopt(
-                    socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0)
-                )
+            reset_on_close(transport, reset)
 
     async def _reset_once_delivered(self) -> None:
         """A reset drops what the kernel still holds, and no event says when that is nothing."""
         give_up_at = monotonic() + self.stall_timeout
         while transport := self.connection.transport:
-            if not _unacknowledged(transport) or monotonic() > give_up_at:
+            if not unacknowledged(transport) or monotonic() > give_up_at:
                 transport.abort()
             await asyncio.sleep(0.01)
 
@@ -248,6 +238,8 @@ class Response(Record):
     def _lose(self, outcome: Outcome) -> None:
         if self.lost:
             return
+        if (self._blocked_at or not self.status) and self.outcome is Outcome.COMPLETED:
+            self.outcome = outcome  # else it has had every byte so far, and its source decides
         self.lost, self._blocked_at = outcome, 0.0
         self._write, self._descriptor = _discard, _NO_DESCRIPTOR
         if self._source:
@@ -299,13 +291,4 @@ class Response(Record):
 
     def _buffered(self) -> int:
         transport = self.connection.transport
-        return transport.get_write_buffer_size() + _unacknowledged(transport) if transport else 0
-
-
-def _unacknowledged(transport: asyncio.Transport) -> int:
-    """How many bytes the kernel still holds for the client. Only Linux says."""
-    try:
-        count = fcntl.ioctl(transport.get_extra_info("socket"), termios.TIOCOUTQ, bytes(4))
-    except OSError:
-        return 0
-    return int(struct.unpack("i", count)[0])
+        return transport.get_write_buffer_size() + unacknowledged(transport) if transport else 0

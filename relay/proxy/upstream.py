@@ -5,7 +5,6 @@ A frame costs no task, future, timer or log call. `data_received` is all of its 
 
 import asyncio
 import os
-import socket
 import ssl
 from contextlib import suppress
 from time import monotonic
@@ -19,6 +18,7 @@ from relay.errors import Failure
 from relay.model import Field, Outcome, Sink
 from relay.proxy.chunks import SIZE_LINES, ends_a_chunk
 from relay.proxy.response_fields import ResponseFilter
+from relay.proxy.sockets import was_reset
 
 MAX_HEAD_SIZE = 64 * 1024
 # Below the keep-alive of common servers (gunicorn 2 s, uvicorn and Node 5 s): a request that
@@ -212,7 +212,8 @@ class UpstreamConnection(asyncio.Protocol):
         self._reason += piece
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self._fields.append((name, value))
+        if not self.status:  # else a trailer
+            self._fields.append((name, value))
 
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()
@@ -235,8 +236,7 @@ class UpstreamConnection(asyncio.Protocol):
         self._heard_at = now = monotonic()
         young = now - self._opened_at < REUSED_SECONDS
         if reusable and young and len(self._pool) < MAX_POOLED and not self._tcp.is_closing():
-            if self._paused:
-                self.resume()
+            self.resume()
             self._pool[self] = None
             self._alarm.no_later_than(now + POOLED_SECONDS)
         else:
@@ -282,8 +282,9 @@ class UpstreamConnection(asyncio.Protocol):
         self._tcp.pause_reading()
 
     def resume(self) -> None:
-        self._paused, self._heard_at = False, monotonic()
-        self._tcp.resume_reading()
+        if self._paused:
+            self._paused, self._heard_at = False, monotonic()
+            self._tcp.resume_reading()
 
     def abandon(self, outcome: Outcome) -> None:
         self.fail(Failure.of(outcome))
@@ -304,13 +305,9 @@ class UpstreamConnection(asyncio.Protocol):
     def eof_received(self) -> None:
         self._pool.pop(self, None)
         # libuv reports a reset that comes right behind data as a plain end.
-        if self._until_close and self._done and not self._was_reset():
+        if self._until_close and self._done and not was_reset(self._tcp):
             self._finish()
         self.fail(Failure.of(Outcome.UPSTREAM_BROKE, "closed early"))
-
-    def _was_reset(self) -> bool:
-        sock = self._tcp.get_extra_info("socket")
-        return bool(sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._done and exc:

@@ -109,6 +109,16 @@ def test_a_client_that_leaves_in_mid_upload(client, relay, upstream):
     assert relay.line(request_id=served.header("X-Request-Id"))["outcome"] == "client_left"
 
 
+def test_a_reset_is_noticed_while_the_upload_waits_for_the_upstream(client, relay, upstream):
+    client.ask("/bff/x", f"Content-Length: {2**25}", method="POST")
+    served = upstream.request()
+    client.sock.settimeout(0.2)
+    with pytest.raises(TimeoutError):
+        client.send(bytes(2**25))
+    client.reset()
+    assert relay.line(request_id=served.header("X-Request-Id"))["outcome"] == "client_left"
+
+
 def test_a_stalled_reader_costs_no_memory_and_is_dropped(client, relay, upstream, outcome):
     served = open_stream(client.ask("/stall/x"), upstream)
     before, most, sent = resident_bytes(relay.process.pid), 0, 0

@@ -200,6 +200,7 @@ def test_upgrades(connect, relay, client, upstream):
         message("POST /bff/x HTTP/1.1", "Host: a", "Content-Length: 1", "Content-Length: 2"),
         message("POST /bff/x HTTP/1.1", "Host: a", "Transfer-Encoding: gzip, chunked"),
         message("POST /bff/x HTTP/1.1", "Host: a", CHUNKED, body=b"zz\r\n"),
+        message("GET http://xn--a/bff/x HTTP/1.1", "Host: a"),
         message("TRACE /bff/x HTTP/1.1", "Host: a"),
         message("CONNECT a:1 HTTP/1.1", "Host: a"),
         message("GET /bff/x HTTP/1.1", "Host: a", "Cookie: " + "SECRET" * 20_000),

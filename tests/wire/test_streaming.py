@@ -146,7 +146,8 @@ def test_interim_responses_extensions_and_trailers_are_passed_over(client, upstr
     served.send(
         message("HTTP/1.1 103 Early Hints", "Link: </a>") + message("HTTP/1.1 100 Continue")
     )
-    served.start_stream().send(b"2;note=1\r\nhi\r\n0\r\nX-Tenant-Id: evil\r\n\r\n")
+    body = b"2;note=1\r\nhi\r\n0\r\nLink: </trailer>\r\n\r\n"
+    served.send(message("HTTP/1.1 200 OK", CHUNKED, body=body))
     assert (client.read_head().status, client.header("Link")) == (200, None)
     assert client.whole() == b"hi"
 
@@ -157,6 +158,19 @@ def test_pipelined_requests_are_answered_in_order(client, upstream):
         served = upstream.request()
         served.respond(body=served.first_line.encode() + served.whole())
         assert b"/api/%c " % number in client.read_head().whole()
+
+
+def test_a_large_pipelined_body_is_not_taken_for_headers(client, upstream, threads):
+    first, second = (
+        message("POST /page/x HTTP/1.1", "Host: a", f"Content-Length: {size}")
+        for size in (1, 2**18)
+    )
+    client.send(first + b"1" + second)
+    served = upstream.request()
+    threads.submit(client.send, bytes(2**18))
+    client.expect_nothing(0.1)
+    assert served.respond().whole() == b"1"
+    assert upstream.request().whole() == bytes(2**18)
 
 
 def test_the_response_streams_while_the_upload_goes_on(client, upstream):
