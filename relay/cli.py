@@ -5,6 +5,7 @@ import gc
 import sys
 from pathlib import Path
 
+from relay import __version__
 from relay.errors import SetupError
 
 
@@ -23,13 +24,14 @@ def _init(options: argparse.Namespace) -> int:
 
 
 def _token(options: argparse.Namespace) -> int:
-    from relay.auth.dev_token import user_token
+    from relay.auth.dev_token import service_token, user_token
     from relay.config.load import load_settings
 
-    login = load_settings(options.config).auth.jwt
-    if login is None:
-        raise SetupError("auth.jwt.secret: not set; `relay init --dev` writes a config with one")
-    print(user_token(login, options.user, options.tenant, options.ttl))
+    settings = load_settings(options.config)
+    if options.route:
+        print(service_token(settings, options.route, options.user, options.tenant, options.ttl))
+    else:
+        print(user_token(settings.auth.jwt, options.user, options.tenant, options.ttl))
     return 0
 
 
@@ -51,6 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="relay", description="A streaming backend-for-frontend for agent services."
     )
+    parser.add_argument("--version", action="version", version=f"relay {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     config = argparse.ArgumentParser(add_help=False)
     config.add_argument("--config", type=Path, metavar="FILE", help="default: relay.toml")
@@ -65,6 +68,7 @@ def _parser() -> argparse.ArgumentParser:
     token.add_argument("--user", required=True)
     token.add_argument("--tenant", required=True)
     token.add_argument("--ttl", type=_lifetime, default=900, help="seconds; default: 900")
+    token.add_argument("--route", help="print the service token that this route's upstream gets")
     token.set_defaults(run=_token)
 
     check = commands.add_parser("check", parents=[config], help="validate and print the settings")

@@ -42,7 +42,7 @@ SETTINGS = """
 [server]
 listen = "{host}:{port}"
 admin_listen = "{host}:{admin}"
-header_timeout = {stall}
+header_timeout = 10
 max_streams = 8000
 [auth.jwt]
 issuer = "soak"

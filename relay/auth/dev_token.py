@@ -1,4 +1,4 @@
-"""User tokens for trying the relay out, where the config holds the login secret."""
+"""Tokens for trying the relay and the agent out, for whoever holds the secret or the key."""
 
 from math import ceil
 from time import time
@@ -6,8 +6,11 @@ from typing import Any
 
 import jwt
 
+from relay.auth.service_token import ServiceTokens
 from relay.config.auth import JwtSettings
+from relay.config.settings import Settings
 from relay.errors import SetupError
+from relay.model import Identity
 
 
 def user_token(settings: JwtSettings | None, user: str, tenant: str, ttl: float) -> str:
@@ -30,3 +33,12 @@ def user_token(settings: JwtSettings | None, user: str, tenant: str, ttl: float)
         settings.tenant_claim: tenant,
     }
     return jwt.encode(claims, key, algorithm)
+
+
+def service_token(settings: Settings, route: str, user: str, tenant: str, ttl: float) -> str:
+    if route not in settings.routes:
+        raise SetupError(f"--route: no such route; there are: {', '.join(settings.routes)}")
+    tokens = ServiceTokens(settings.service_token.model_copy(update={"ttl": ttl}))
+    audience = settings.routes[route].audience or route
+    authorization = tokens.fields(Identity("relay token", tenant, user), audience).splitlines()[0]
+    return authorization.split()[-1].decode()

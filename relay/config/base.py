@@ -51,7 +51,8 @@ def _read_file(name: object) -> FileContent:
 def _http_url(url: str) -> str:
     try:
         parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        valid = parts.scheme in ("http", "https") and parts.port != 0
+        valid = valid and bool((parts.hostname or "").encode("idna"))  # refuses an empty label
     except ValueError:
         valid = False
     if not valid or not (url.isascii() and url.isprintable()) or " " in url:

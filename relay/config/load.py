@@ -11,7 +11,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from relay.config.settings import ENV_PREFIX, Settings
+from relay.config.settings import ENV_PREFIX, ServerSettings, Settings
 from relay.errors import SetupError
 
 DEFAULT_FILE = Path("relay.toml")
@@ -63,6 +63,12 @@ def _variables() -> set[str]:
     names = {name.upper() for name in os.environ if name.upper().startswith(ENV_PREFIX)}
     proper = {_variable(place) for place in _places(Settings)}
     by_letters = {name.replace("_", ""): name for name in proper if "__" in name}
+    # The section is the likeliest part to be left out.
+    by_letters |= {
+        f"RELAY{key}".upper().replace("_", ""): _variable(("server", key))
+        for key in ServerSettings.model_fields
+    }
+    by_letters["RELAYUPSTREAM"] = _variable(("routes", "name", "upstream"))
     for name in sorted(names - proper):
         if meant := by_letters.get(name.replace("_", "")):
             raise SetupError(f"{name}: not a setting; did you mean {meant}?")
@@ -124,6 +130,10 @@ def _explain(error: ErrorDetails, file: Path | None, variables: set[str]) -> str
         message = "must be a number of seconds, such as 15 or 0.5"
     within = (name for name in variables if f"{name}__".startswith(f"{_variable(place)}__"))
     origin = min(within, default=file)
+    if error["type"] == "missing" and place[0] == "routes" and file:
+        route = f"{_variable(place[:-1])}__"
+        if others := [name for name in variables if name.startswith(route)]:
+            origin, message = min(others), f"{message}; or is the route's name misspelt?"
     setting = ".".join(part for part in place if isinstance(part, str))
     return ": ".join(str(part) for part in (origin, setting, message) if part)
 

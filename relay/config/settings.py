@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     ByteSize,
     Field,
     PlainSerializer,
@@ -66,10 +67,16 @@ def _network(text: str) -> str:
 def _origin(url: str) -> str:
     """As a browser writes it: lower case, with no default port and no path."""
     parts = urlsplit(url.lower())
-    if parts.path.strip("/") or parts.query or parts.fragment or "*" in url:
+    if parts.path.strip("/") or parts.query or parts.fragment:
         raise ValueError("must be one origin with no path, such as https://app.example.com")
     default_port = ":443" if parts.scheme == "https" else ":80"
     return f"{parts.scheme}://{parts.netloc.removesuffix(default_port)}"
+
+
+def _no_wildcard(url: object) -> object:
+    if "*" in str(url):
+        raise ValueError("takes no wildcard, since these pages may use a login; list each origin")
+    return url
 
 
 def _path(path: str) -> str:
@@ -88,7 +95,7 @@ def _base_url(url: str) -> str:
 
 
 ListenAddress = Annotated[Address, PlainValidator(_address), PlainSerializer(str)]
-Origin = Annotated[HttpUrl, AfterValidator(_origin)]
+Origin = Annotated[HttpUrl, BeforeValidator(_no_wildcard), AfterValidator(_origin)]
 UrlPath = Annotated[str, AfterValidator(_path)]
 Upstreams = Annotated[
     list[Annotated[HttpUrl, AfterValidator(_base_url)]],

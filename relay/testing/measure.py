@@ -32,7 +32,10 @@ _EVIDENCE = (
     *("x-envoy-upstream-service-time", "relay-probe"),
 )
 _NOT_SECRET = {"accept", "accept-encoding", "cache-control", "content-type", "host", "origin"}
-_LOGIN_HINT = "Send the login that the browser does: an Authorization or Cookie header."
+_LOGIN_HINT = (
+    "Send the login that the browser does: an Authorization or Cookie header. An agent behind the "
+    "relay wants a service token instead: see `relay token --route` and --hop-header."
+)
 
 
 @dataclass(frozen=True)

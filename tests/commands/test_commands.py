@@ -7,9 +7,11 @@ import subprocess
 import tomllib
 from types import SimpleNamespace
 
+import jwt
 import pytest
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from tests.support.processes import eventually, free_port, is_listening
+from tests.support.processes import PATIENCE, RedisServer, eventually, free_port, is_listening
 from tests.support.relay import RELAY, SECRET, SERVICE_KEY, Relay
 
 
@@ -17,7 +19,12 @@ from tests.support.relay import RELAY, SECRET, SERVICE_KEY, Relay
 def run(tmp_path):
     def run(*arguments, **env):
         return subprocess.run(
-            [*RELAY, *arguments], cwd=tmp_path, env=os.environ | env, capture_output=True, text=True
+            [*RELAY, *arguments],
+            cwd=tmp_path,
+            env=os.environ | env,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
         )
 
     return run
@@ -97,6 +104,22 @@ def test_a_port_in_use(run, tmp_path, setting):
     assert result.returncode == 2
     (line,) = result.stderr.splitlines()
     assert line.startswith(f"relay: server.{setting}: {address} is in use")
+
+
+def test_a_service_token_to_call_the_agent_directly(run, tmp_path):
+    Relay(tmp_path, "http://agent/", {"audience": "orders"})
+    token = run("token", "--route", "agent", "--user", "zoe", "--tenant", "globex").stdout.strip()
+    key = load_pem_private_key(SERVICE_KEY, None).public_key()
+    assert jwt.decode(token, key, ["ES256"], audience="orders")["tenant_id"] == "globex"
+
+
+def test_a_wrong_redis_password_stops_the_start(run, tmp_path, cleanup):
+    redis = RedisServer(tmp_path, "--requirepass", "right")
+    cleanup.callback(redis.stop)
+    Relay(tmp_path, "http://agent/", store={"url": redis.url.replace("//", "//:hunter2@")})
+    result = run("serve")
+    assert (result.returncode, "store.url: Redis refuses" in result.stderr) == (2, True)
+    assert "hunter2" not in result.stdout + result.stderr
 
 
 def test_no_settings_at_all(run):

@@ -42,6 +42,7 @@ WRONG_FILES = [
     (GOOD.replace('"i"', "i"), "not valid TOML: Invalid value (at line 2"),
     (GOOD.encode("utf-16"), "save it as UTF-8"),
     (GOOD.replace("http://agent", "agent:80"), "routes.agent.upstream: must be a URL"),
+    (GOOD.replace("//agent", "//a..b"), "routes.agent.upstream: must be a URL"),
     (GOOD.replace("//agent", "//me:hunter2@agent"), "must not hold a user name or password"),
     (GOOD.replace('"/bff/"', '"bff"'), "routes.agent.prefix: must be a plain path"),
     (GOOD.replace("/bff/", "/_relay/x/"), "is the relay's own"),
@@ -54,7 +55,7 @@ WRONG_FILES = [
     (GOOD + "public = true\nresume = true", "need a login"),
     (GOOD + 'ca_file = "relay.key"', "ca_file: "),
     (GOOD + "[server]\nlisten = 8080", 'server.listen: must be "HOST:PORT"'),
-    (GOOD + '[server]\nallowed_origins = ["*"]', "server.allowed_origins: "),
+    (GOOD + '[server]\nallowed_origins = ["*"]', "server.allowed_origins: takes no wildcard"),
     (GOOD + "resume = true\n[server]\nworkers = 2", "routes.agent.resume; set store.url"),
     (GOOD + "[server]\nworkers = 2\n[limits]\nstreams_per_user = 1", "for limits; set store.url"),
     (GOOD + '[store]\nurl = "http://:hunter2@redis"', "store.url: must start with redis://"),
@@ -75,6 +76,7 @@ def test_a_wrong_file(load, text, advice):
         ("RELAY_SEVER__LISTEN", "x", "did you mean server?"),
         ("RELAY_SERVER__LISTN", "x", "did you mean listen?"),
         ("RELAY_SERVER_LISTEN", "x", "did you mean RELAY_SERVER__LISTEN?"),
+        ("RELAY_LISTEN", "x", "did you mean RELAY_SERVER__LISTEN?"),
         ("RELAY_AUTH__JWT_SECRET", "hunter2", "did you mean RELAY_AUTH__JWT__SECRET?"),
         ("RELAY_ROUTES_AGENT_UPSTREAM", "x", "RELAY_ROUTES__NAME__KEY"),
         ("RELAY_ROUTES__AGENT__UPSTRAEM", "x", "did you mean upstream?"),
@@ -88,7 +90,7 @@ def test_a_wrong_variable(load, name, value, advice):
     with pytest.raises(SetupError) as refusal:
         load(GOOD, **{name: value})
     assert advice in str(refusal.value)
-    assert name.removesuffix("UPSTREAM") in str(refusal.value)
+    assert name in str(refusal.value)
     assert "hunter2" not in str(refusal.value)
 
 

@@ -89,7 +89,7 @@ async def test_every_code_outcome_and_metric_is_explained():
         assert f"| `{outcome}` |" in page("docs/operations.md")
     (metrics := Metrics()).add_routes(["agent"])
     documented = set(re.findall(r"`relay_(\w+?)(?:_total)?`", page("docs/operations.md")))
-    assert documented == {name for name, _, _ in metrics.snapshot([], 0)}
+    assert documented == {name for name, _, _ in metrics.snapshot([], 0, True)}
 
 
 def test_every_link_leads_somewhere():
