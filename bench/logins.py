@@ -65,7 +65,7 @@ def login_settings(login: Login, issuer: str) -> str:
         "bearer": f'{jwt}public_key_file = "user.pub"',
         "jwks": f'{jwt}jwks_url = "{issuer}/jwks"',
         "cookie": f'{jwt}public_key_file = "user.pub"\ncookie = "sid"',
-        "session": f'[auth.session]\nurl = "{issuer}/whoami"\ncookie = "sid"\n'
+        "session": f'[auth.session]\nurl = "{issuer}/whoami"\ncookie = "sid"\ncache_ttl = 300\n'
         'user_field = "user"\ntenant_field = "tenant"',
         "oidc": f'[auth.oidc]\nissuer = "{issuer}"\nclient_id = "{AUDIENCE}"\n'
         'client_secret = "a secret for the benchmark"',

@@ -1,9 +1,9 @@
 """A timer for deadlines that keep moving."""
 
 from asyncio import TimerHandle, get_running_loop
-from collections.abc import Callable
 from math import inf
 from time import monotonic
+from typing import Protocol
 
 _TIMER_RESOLUTION = 0.001
 # Deadlines further off than a second are rounded down to this, so that many share one timer.
@@ -12,16 +12,20 @@ _SHARED_STEP = 0.125
 _timers: dict[float, tuple[TimerHandle, set["Alarm"]]] = {}
 
 
-class Alarm:
-    """Calls `check(now)` no later than asked, and often earlier.
+class Watched(Protocol):
+    def check_deadlines(self, now: float) -> None: ...
 
-    A deadline that moves away costs nothing: `check` sees that it is early, and asks again.
+
+class Alarm:
+    """Has its owner check its deadlines no later than asked, and often earlier.
+
+    A deadline that moves away costs nothing: the owner sees that it is early, and asks again.
     """
 
-    __slots__ = ("_check", "_due")
+    __slots__ = ("_due", "_owner")
 
-    def __init__(self, check: Callable[[float], None]) -> None:
-        self._check: Callable[[float], None] | None = check
+    def __init__(self, owner: Watched) -> None:
+        self._owner: Watched | None = owner
         self._due = inf
 
     def no_later_than(self, due: float) -> None:
@@ -43,7 +47,7 @@ class Alarm:
 
     def close(self) -> None:
         self._unset()
-        self._check, self._due = None, -inf
+        self._owner, self._due = None, -inf
 
     def _unset(self) -> None:
         if self._due in _timers:
@@ -54,9 +58,9 @@ class Alarm:
                 del _timers[self._due]
 
     def _ring(self, due: float) -> None:
-        if self._check and self._due == due:
+        if self._owner and self._due == due:
             self._due = inf
-            self._check(monotonic())
+            self._owner.check_deadlines(monotonic())
 
     @staticmethod
     def _ring_all(due: float) -> None:

@@ -58,7 +58,7 @@ class Pipeline:
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         process, response, failure = self._process, Response(request), None
-        process.requests.add(response)
+        process.requests[response] = None
         if process.traces:
             process.traces.begin(request, response)
         try:
@@ -75,8 +75,8 @@ class Pipeline:
             response.outcome = Outcome.SHUTDOWN
             raise
         finally:
-            process.requests.discard(response)
-            process.streams.discard(response)
+            del process.requests[response]
+            process.streams.pop(response, None)
             now = monotonic()
             log_request(response, failure, now)
             process.metrics.count(response, now)

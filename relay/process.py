@@ -23,8 +23,9 @@ class Process:
     store: Store
     traces: Traces | None
     metrics: Metrics = field(default_factory=Metrics)
-    requests: set[Response] = field(default_factory=set)
-    streams: set[Response] = field(default_factory=set)
+    # Dicts, since a large set takes several times the room.
+    requests: dict[Response, None] = field(default_factory=dict)
+    streams: dict[Response, None] = field(default_factory=dict)
     """The requests that count against `max_streams`."""
     max_streams: int = 0
     draining: bool = False
@@ -36,7 +37,7 @@ class Process:
             raise Failure(
                 "overloaded", "The relay is full.", cause="max_streams", fields=[RETRY_SOON]
             )
-        self.streams.add(response)
+        self.streams[response] = None
 
     def admit_run(self, response: Response) -> None:
         # With the port closed, this request was already on its way, and no proxy would repeat it.

@@ -98,7 +98,7 @@ class ClientConnection(web.RequestHandler):
             max_field_size=MAX_HEAD_SIZE,
             max_headers=MAX_HEADERS,
         )
-        self.alarm = Alarm(self._check_deadlines)
+        self.alarm = Alarm(self)
         self.listener: Listener | None = None
         self.malformed = self.peer = ""
         self._server = server
@@ -176,7 +176,7 @@ class ClientConnection(web.RequestHandler):
             self._head_due = monotonic() + self._header_timeout
             self.alarm.no_later_than(self._head_due)
 
-    def _check_deadlines(self, now: float) -> None:
+    def check_deadlines(self, now: float) -> None:
         if self.listener:
             self.listener.check_deadlines(now)
             self._check_for_reset(now)

@@ -1,7 +1,6 @@
 """Writing one response to its client: framing, heartbeats, back-pressure and the ending."""
 
 import asyncio
-from collections.abc import Callable
 from email.utils import formatdate
 from http import HTTPStatus
 from os import write
@@ -24,10 +23,6 @@ _NO_DESCRIPTOR = -1
 _DEFAULT_STALL_TIMEOUT = 60.0
 
 
-def _discard(data: bytes) -> None:
-    pass
-
-
 class Response(Record):
     """A Sink that ends at the client's socket, and keeps the record of what it sent."""
 
@@ -44,7 +39,6 @@ class Response(Record):
         "_tail",
         "_unsent",
         "_until_close",
-        "_write",
         "connection",
         "fields",
         "heartbeat",
@@ -70,7 +64,6 @@ class Response(Record):
         self._unsent = 0
         self._tail = b""  # the last bytes sent, kept only where there are heartbeats
         transport = connection.transport
-        self._write: Callable[[bytes], None] = transport.write if transport else _discard
         # Frames skip the transport while it is open and holds nothing. It closes the descriptor
         # only after `on_disconnect`, so no frame can reach whoever gets that number next.
         self._descriptor = connection.descriptor if transport else _NO_DESCRIPTOR
@@ -147,6 +140,10 @@ class Response(Record):
             self.longest_gap = now - self.last_byte_at
         else:
             self.first_byte_at, self.longest_gap = now, 0.0
+
+    def _write(self, data: bytes) -> None:
+        if not self.lost and (transport := self.connection.transport):
+            transport.write(data)
 
     # The relay's own answers
 
@@ -241,7 +238,7 @@ class Response(Record):
         if (self._blocked_at or not self.status) and self.outcome is Outcome.COMPLETED:
             self.outcome = outcome  # else it has had every byte so far, and its source decides
         self.lost, self._blocked_at = outcome, 0.0
-        self._write, self._descriptor = _discard, _NO_DESCRIPTOR
+        self._descriptor = _NO_DESCRIPTOR
         if self._source:
             self._source.abandon(outcome)
         self._wake()

@@ -80,7 +80,7 @@ class UpstreamConnection(asyncio.Protocol):
         self.on_body = self._body.append
         self._fields: list[Field] = []
         self._parser = HttpResponseParser(self)
-        self._alarm = Alarm(self._check_deadline)
+        self._alarm = Alarm(self)
         self._done: asyncio.Future[Failure | None] | None = None
         self._writable: asyncio.Future[None] | None = None
         self._opened_at = self._heard_at = monotonic()
@@ -186,7 +186,7 @@ class UpstreamConnection(asyncio.Protocol):
         self.started, self._steady = True, not self._complete
         if self._steady:
             self._heard = True
-            self._check_deadline(monotonic())
+            self.check_deadlines(monotonic())
         self._sink.start(head, body, self._complete)
 
     def _count_framing(self, size: int) -> None:
@@ -260,7 +260,7 @@ class UpstreamConnection(asyncio.Protocol):
         self._pool.pop(self, None)
         self._tcp.abort()
 
-    def _check_deadline(self, now: float) -> None:
+    def check_deadlines(self, now: float) -> None:
         if not self._done:
             if self._alarm.passed(self._heard_at + POOLED_SECONDS, now):
                 self._close()

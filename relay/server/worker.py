@@ -17,6 +17,7 @@ from relay.pipeline import Pipeline
 from relay.process import Process
 from relay.proxy.client import ClientConnection, make_request
 from relay.server.listen import BACKLOG, streams_that_fit
+from relay.server.memory import RushWatcher
 from relay.store.open import open_store
 from relay.telemetry.log import log, writer
 from relay.telemetry.metrics import Snapshot
@@ -24,7 +25,7 @@ from relay.telemetry.metrics import Snapshot
 if TYPE_CHECKING:
     from relay.telemetry.traces import Traces
 
-_LAG_SAMPLE_SECONDS = 0.25
+_TICK_SECONDS = 0.25
 _POLL_SECONDS = 0.02
 _LAST_BYTES_SECONDS = 0.5
 _KEPT_CONNECTIONS_SECONDS = 2
@@ -40,6 +41,7 @@ class Worker:
         self._listening: tuple[socket.socket, asyncio.Server] | None = None
         self._asked_to_stop = asyncio.Event()
         self._cut_at = 0.0
+        self._rush = RushWatcher()
         self._chores: set[asyncio.Task[object]] = set()
 
     def _handle(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
@@ -54,7 +56,7 @@ class Worker:
 
     async def listen(self, sock: socket.socket) -> None:
         gc.freeze()  # what start-up made lives for ever, and need not be walked again
-        self._sample_lag(monotonic())
+        self._tick(monotonic())
         sock.setblocking(False)  # or `dup` would make it block, for every worker
         loop = asyncio.get_running_loop()
         server = await loop.create_server(self._connection, sock=sock.dup(), backlog=BACKLOG)
@@ -63,11 +65,12 @@ class Worker:
     def _connection(self) -> ClientConnection:
         return ClientConnection(self._http, self._server.header_timeout)
 
-    def _sample_lag(self, due: float) -> None:
+    def _tick(self, due: float) -> None:
         now = monotonic()
         self._process.metrics.count_lag(max(0, now - due))
+        self._rush.note(len(self._process.streams))
         loop = asyncio.get_running_loop()
-        loop.call_later(_LAG_SAMPLE_SECONDS, self._sample_lag, now + _LAG_SAMPLE_SECONDS)
+        loop.call_later(_TICK_SECONDS, self._tick, now + _TICK_SECONDS)
 
     def reload(self, settings: Settings) -> None:
         """New requests get the new settings; running ones keep those that they started with."""
