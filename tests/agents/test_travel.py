@@ -168,3 +168,40 @@ async def test_a_client_that_leaves_cancels_the_running_tool(sandbox, monkeypatc
             break
     await events.aclose()
     assert asyncio.all_tasks() == before
+
+
+@pytest.mark.parametrize(
+    ("said", "traveller"),
+    [
+        (["My name is Bruno Mars. Book the Moon."], "Bruno Mars"),
+        (["Book the Moon", "Bruno Mars"], "Bruno Mars"),
+        (["Book Mars on 2020-01-01. My name is Ada Lovelace.", BOOK], "Ada Lovelace"),
+        (["Can you book the Moon? My name is Mrs. Smith."], "Mrs. Smith"),
+        (["Book the Moon. My name is 张伟。"], "张伟"),
+    ],
+)
+async def test_the_scripted_model_books_what_was_asked_for(offline, said, traveller):
+    for question in said:
+        frames = await offline.travel(question, conversation_id="c")
+    output = frames.one("exit")["output"]
+    assert (output.get("destination"), output.get("traveller")) == ("Moon", traveller)
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        ["How much does it cost to book Europa? My name is Ada."],
+        ["Book the Moon", "No thanks"],
+        ["Book the Moon", "Where can I go"],
+        ["Tell me about Mars", "Book Pluto. My name is Ada."],
+    ],
+)
+async def test_the_scripted_model_pays_for_nothing_else(offline, said):
+    for question in said:
+        assert not confirmations(await offline.travel(question, conversation_id="c"))
+
+
+async def test_a_filtered_reply_ends_the_turn_with_that_reason(online, model):
+    model.play(["content_filter"], text("Asked again."))
+    frames = await online.travel("?")
+    assert (frames.text, frames.one("done")["finish_reason"]) == ("", "content_filter")

@@ -49,6 +49,7 @@ class TravelAgent:
             result = await self._act(reply, agency, emit)
             if isinstance(result, Exit):
                 emit(result)
+            if isinstance(result, Exit) or reply.finish_reason == "content_filter":
                 emit(stats(usages))
                 emit(Done(reply.finish_reason))
                 return

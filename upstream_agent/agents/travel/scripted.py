@@ -15,11 +15,16 @@ _DESTINATION = re.compile(r"\b(moon|mars|europa)\b", re.IGNORECASE)
 _DATE = re.compile(r"\b(\d{4}-\d\d-\d\d)\b")
 _NAME = re.compile(
     # The name ends with its clause. The dot of an initial or a title does not end it.
-    r"\bname is\s+(.{1,100}?)(?:(?<!\b\w)(?<!\bDr)(?<!\bM[rs])\.(?!\S)|[,;!?\n]| and |\.?$)",
+    r"\bname is\s+(.{1,100}?)"
+    r"(?:(?<!\b\w)(?<!\bDr)(?<!\bM[rs])(?<!\bMrs)\.(?!\S)|[,;!?\n。，！]| and |\.?$)",
     re.IGNORECASE,
 )
 _BOOK = re.compile(r"\b(book|reserve)\b", re.IGNORECASE)
-_CANCEL = re.compile(r"\b(cancel|never mind|forget it|don['’]t|do not)\b", re.IGNORECASE)
+_BOOK_THAT = re.compile(r"\b(book|reserve)\s+(it\b|that\b|the first\b|\d)", re.IGNORECASE)
+_CANCEL = re.compile(
+    r"\b(cancel|never mind|forget it|don['’]t|do not|^no(,? thank.*)?\W*$)\b", re.IGNORECASE
+)
+_QUESTION = re.compile(r"(^|[.?!] )(how|what|where|when|why|which)\b[^.?!]*", re.IGNORECASE)
 
 _LIST = """\
 offers = (await list_destinations())["destinations"]
@@ -58,21 +63,26 @@ class ScriptedWriter:
 
 
 def _code(messages: Sequence[Said]) -> str:
-    asked = _open_request(messages)
+    said = _open_request(messages)
+    traveller = _latest(_NAME, said)
+    asked = [_NAME.sub("", text) for text in said]  # Bruno Mars may want the Moon
     if _CANCEL.search(asked[-1]):
         return 'say("All right, I will not book anything more.")\ncancelled("The user said so.")'
-    destination, traveller = _latest(_DESTINATION, asked), _latest(_NAME, asked)
-    if destination is None:
+    orders = [n for n, text in enumerate(asked) if _BOOK.search(_QUESTION.sub("", text))]
+    # A new request to book takes nothing but the name from earlier ones, unless it points back.
+    current = asked[orders[-1] :] if orders else asked
+    destination = _latest(_DESTINATION, asked if _BOOK_THAT.search(current[0]) else current)
+    if destination is None or (asked[-1].lower().startswith("where") and len(current) > 1):
         return _LIST
     destination = destination.capitalize()
     if messages[-1].text.startswith(FEEDBACK):
         return _with(_OFFER_DATES, destination=destination, remark="I could not book that. ")
     # Money moves only on a request to book, or on the name that completes one.
-    if not (_BOOK.search(asked[-1]) or (_NAME.search(asked[-1]) and _latest(_BOOK, asked))):
+    if not (orders and (len(current) == 1 or _NAME.search(said[-1]))):
         return _with(_OFFER_DATES, destination=destination, remark="")
     if traveller is None:
         return f"say({_ASK_NAME!r})\nlisten()"
-    wanted = _latest(_DATE, asked)
+    wanted = _latest(_DATE, current)
     return _with(_BOOK_AND_PAY, destination=destination, wanted=wanted, traveller=traveller)
 
 
@@ -84,8 +94,8 @@ def _open_request(messages: Sequence[Said]) -> list[str]:
         if role == "assistant" and ("SP-" in text or (asked and _CANCEL.search(asked[-1]))):
             asked.clear()
         elif role == "user" and not (asked and text.startswith(FEEDBACK)):
-            bare_name = previous == _ASK_NAME and "?" not in text and not _NAME.search(text)
-            asked.append(f"name is {text}" if bare_name and not _BOOK.search(text) else text)
+            other = "?" in text or any(it.search(text) for it in (_NAME, _BOOK, _CANCEL, _QUESTION))
+            asked.append(f"name is {text}" if previous == _ASK_NAME and not other else text)
         previous = text
     return asked or [previous]
 
