@@ -93,3 +93,25 @@ async def test_a_new_question_drops_the_waiting_run(offline):
 
 async def test_a_shipped_order_gives_a_tool_error(offline):
     assert "shipped" in (await offline.chat("Cancel order A-1025")).one("tool")["error"]
+
+
+@pytest.mark.parametrize(
+    ("question", "order_id"),
+    [
+        ("Was order 12345 refunded?", "12345"),
+        ("Refund for order #B7788", "B7788"),
+        ("ORD-2024-001, please", "ORD-2024-001"),
+        ("What about ORDER-77?", "ORDER-77"),
+        ("订单号88231的退款", "88231"),
+        ("COVID-19 held up my RTX4090, A-1025", "A-1025"),
+        ("I placed an order 14 days ago", "A-1023"),
+    ],
+)
+async def test_the_order_id_comes_from_the_question(offline, question, order_id):
+    assert (await offline.chat(question))[0]["args"] == {"order_id": order_id}
+
+
+async def test_an_approval_may_be_keyed_by_the_interrupts_id(offline):
+    asked = (await offline.chat("Cancel order A-1024", conversation_id="c")).one("interrupt")
+    frames = await offline.chat(conversation_id="c", resume={asked["id"]: True})
+    assert frames.one("tool")["output"]["status"] == "cancelled"

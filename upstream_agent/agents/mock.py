@@ -15,7 +15,12 @@ from upstream_agent.events import Answer, Done, Event, Events, Interrupt, Messag
 SAMPLE_ORDER = "A-1023"
 
 _HAN = "\u4e00-\u9fff"
-_ORDER_ID = re.compile(r"\b[A-Z]{1,3}-\d{1,12}\b", re.ASCII | re.IGNORECASE)
+_ORDER_ID = re.compile(
+    # Like A-1023 or A1023 anywhere; a bare number only after a word that says what it is.
+    r"(?:\b(?=[A-Z])|(?:order(?: number| id| no\.)?|订单号?|#)[ :：]{0,2}(?=\d{3}))"
+    r"((?:(?:[A-Z]{1,3}|ORDER)-\d|[A-Z]{0,3}\d{3})[\dA-Z]{0,20}(?:-\d{1,12}){0,3})\b",
+    re.ASCII | re.IGNORECASE,
+)
 _TOKEN = re.compile(rf"[{_HAN}]{{1,2}}|[^\s{_HAN}]+\s*|\s+")
 
 Script = Iterator[Event | float]
@@ -45,8 +50,9 @@ class MockAgent:
                 return _policy(lines, turn.restarts)
             if re.search("what can you do|能做什么", question):
                 return _help(lines)
-        named = (_ORDER_ID.search(text) for _, text in reversed(turn.messages))
-        order_id = next((match[0].upper() for match in named if match), SAMPLE_ORDER)
+        named = (_ORDER_ID.findall(text) for _, text in reversed(turn.messages))
+        candidates = next(filter(None, named), [SAMPLE_ORDER])
+        order_id = min(candidates, key=lambda found: "-" not in found).upper()
         if re.search(r"\bcancel\b|取消", question):
             return self._cancel(turn, lines, order_id)
         return self._refund(turn.key.tenant, lines, order_id)
@@ -80,13 +86,14 @@ class MockAgent:
             yield Done()
         else:
             turn.conversation.waiting = (lines, order_id, call)
-            yield Interrupt(new_id("int"), cancellation_request(order_id, lines["confirm"]))
+            yield Interrupt(call.id, cancellation_request(order_id, lines["confirm"]))
             yield Done("interrupt")
 
     def _decide(self, turn: Turn, lines: dict[str, str], order_id: str, call: Call) -> Script:
         call = replace(call, started=monotonic())
         yield 0.3
-        result = self._orders.cancel_order(turn.key.tenant, order_id, turn.resume)
+        decision = turn.resume.get(call.id) if isinstance(turn.resume, dict) else turn.resume
+        result = self._orders.cancel_order(turn.key.tenant, order_id, decision)
         yield call.returned(result)
         yield from _say(
             lines["cancelled" if result["approved"] else "kept"].format(**result), 0.5, 1
