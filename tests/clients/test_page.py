@@ -74,6 +74,15 @@ def test_on_the_plain_route_stop_disconnects_and_a_cut_is_final(tab, stage):
     expect(shown(tab, ".notice")).to_contain_text("Interrupted")
 
 
+def test_a_result_with_no_id_ends_the_step_of_its_tool(page, stage):
+    thought = {"type": "thought", "content": "Looking.", "tool": "find"}
+    first, second = ({"type": "tool", "name": "find", "observation": n} for n in ("one", "two"))
+    ask(page, "Find")
+    stage.next_run().send(thought, first, thought, second, DONE)
+    expect(page.locator("details[data-state=ok] pre")).to_have_text(["one", "two"])
+    expect(page.locator("details")).to_have_count(2)
+
+
 def test_markup_stays_text(page, stage):
     markup = '<img src=x onerror="alert(1)"><script>alert(1)</script>'
     record = {markup: markup}

@@ -41,7 +41,11 @@ export function applyFrame(turn, frame) {
     case "thought":
       return set("step", frame.id ?? unique, frame);
     case "tool":
-      return set("step", frame.id, { ...frame, tool: frame.name, ended: true });
+      return set("step", frame.id ?? openStep(parts, frame.name) ?? unique, {
+        ...frame,
+        tool: frame.name,
+        ended: true,
+      });
     case "answer":
       return set("text", message, { text: (parts[`text:${message}`]?.text ?? "") + frame.delta });
     case "message":
@@ -68,6 +72,12 @@ export function applyFrame(turn, frame) {
   }
   return [];
 }
+
+/** For an agent that gives its calls no ids: the oldest call of this tool that has no result. */
+const openStep = (parts, tool) =>
+  Object.keys(parts)
+    .find((key) => parts[key].tool === tool && !parts[key].ended)
+    ?.slice("step:".length);
 
 /** Frames too close to tell apart share a mark, so a long answer keeps few. */
 function markArrival(arrivals, type) {
