@@ -63,7 +63,9 @@ class Transcript:
         if said.role == "user":
             self.last_request = self.request_key(said.text)
             self.turns += 1
-        self.messages.append(said._replace(text=said.text[:MAX_QUESTION_CHARACTERS]))
+        # Half a surrogate pair, left as it is, would fail every later request to the model.
+        text = said.text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        self.messages.append(said._replace(text=text[:MAX_QUESTION_CHARACTERS]))
         while self.messages and (
             len(self.messages) > MAX_HISTORY_MESSAGES
             or sum(len(text) for _, text in self.messages) > MAX_HISTORY_CHARACTERS

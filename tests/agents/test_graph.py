@@ -296,3 +296,47 @@ async def test_closing_the_stream_cancels_a_running_tool():
     await started.wait()
     await events.aclose()
     assert cancelled.is_set()
+
+
+@pytest.mark.parametrize("reply", [{"role": "assistant", "content": "Hi."}, ("ai", "Hi.")])
+async def test_a_message_written_as_a_dict_or_a_pair_is_an_answer(reply):
+    greeter = chain(greet=lambda _: {"messages": [reply]})
+    for graph in (greeter, chain(team=greeter)):
+        assert (await run(graph)).text == "Hi."
+        assert (await run(graph, skip_nodes={"greet"})).text == ""
+
+
+async def test_history_that_a_node_hands_back_is_no_answer():
+    builder = StateGraph(dict).add_edge(START, "echo")
+    builder.add_node("echo", lambda state: {"messages": [*state["messages"], ("ai", "New.")]})
+    builder.add_node("again", lambda state: state).add_edge("echo", "again")
+    assert (await run(builder.compile())).text == "New."
+
+
+@pytest.mark.parametrize("wrap", [AIMessage, lambda text: ("ai", text)], ids=["message", "pair"])
+async def test_a_copy_of_a_subgraphs_answer_is_not_said_again(wrap):
+    async def delegate(state):
+        result = await chain(worker=says(["o", "k"])).ainvoke(state)
+        return {"messages": [wrap(result["messages"][-1].text)]}
+
+    assert (await run(chain(delegate=delegate))).text == "ok"
+
+
+@pytest.mark.parametrize("choice", [{"skip_nodes": "router"}, {"answer_nodes": "team"}])
+async def test_one_name_needs_no_set(choice):
+    assert (await run(chain(router=says(["billing"]), team=says(["ok"])), **choice)).text == "ok"
+
+
+async def test_thinking_may_itself_be_a_list_of_blocks():
+    thinking = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+    frames = await run(chain(model=says([[thinking], "Four"])))
+    assert (frames.one("thought")["content"], frames.text) == ("Hm.", "Four")
+
+
+async def test_a_result_with_no_text_still_shows():
+    @tool
+    async def search() -> list:
+        """Find nothing."""
+        return []
+
+    assert (await run(react([[calls("search")], ["ok"]], search))).one("tool")["output"] == []

@@ -32,7 +32,7 @@ async def test_the_model_cannot_choose_the_tenant(online, model):
     assert frames.one("tool")["output"]["status"] == "not found"
 
 
-@pytest.mark.parametrize("failure", [CUT, END], ids=["cut", "ended early"])
+@pytest.mark.parametrize("failure", [CUT, END, "error"], ids=["cut", "ended early", "said so"])
 async def test_a_failure_in_mid_answer_restarts(online, model, failure):
     seen = asyncio.Event()
     model.play([*text("It is lo"), seen, failure], text("It is refunded."), text("Yes."))
@@ -132,3 +132,29 @@ async def test_a_client_that_leaves_cancels_the_model_call(online, model, agent)
     assert (await next_frame(response))["delta"] == "It"
     response.close()
     await model.abandoned.wait()
+
+
+async def test_a_retry_never_repeats_a_preamble_that_was_shown(online, model):
+    seen = asyncio.Event()
+    lookup = call("query_order", ORDER)
+    model.play([*text("Hm."), seen, *lookup, 0.05, CUT], [*text("Hm."), 0.5, *lookup], text("Ok."))
+    frames = await read_all(await online.post("chat/stream", {"question": "?"}), seen)
+    assert (frames.text, frames.one("error")["code"]) == ("Hm.", "answer_broke")
+
+
+async def test_calls_get_their_own_ids_when_the_model_reuses_one(online, model):
+    both = call("query_order", ORDER, "0") + call("query_refund", ORDER, "0", 1)
+    model.play(both, call("query_order", ORDER, "0"), text("Ok."))
+    frames = await online.chat("?")
+    announced = {frame["id"]: frame["tool"] for frame in frames.of("thought")}
+    assert len(announced) == 3
+    assert announced == {frame["id"]: frame["name"] for frame in frames.of("tool")}
+
+
+async def test_half_a_surrogate_pair_breaks_neither_the_stream_nor_the_history(online, model):
+    model.play(call("query_order", '{"\\ud800": 1}'), 401)
+    assert (await online.chat("?")).one("done")
+    model.play(text("Go ", "\ud83d", "\ude80", "\ud83d"), text("Ok."))
+    await online.chat("?", conversation_id="c")
+    assert (await online.chat("And?", conversation_id="c")).text == "Ok."
+    assert model.said()[1] == ("assistant", "Go 🚀\ufffd")

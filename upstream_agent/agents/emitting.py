@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field, replace
 
-from upstream_agent.events import Answer, Event, Events, Message, Restart
+from upstream_agent.events import Answer, Code, Event, Events, Message, Restart, Tool
 from upstream_agent.failures import TurnFailed
 
 Emit = Callable[[Event], None]
@@ -43,6 +43,7 @@ class _FinalText:
         self._emit = emit
         self._texts: dict[str, _Text] = {}
         self._separator = ""
+        self._would_repeat = False  # shown text belongs to a generation that has not succeeded
 
     def __call__(self, event: Event) -> None:
         match event:
@@ -54,9 +55,11 @@ class _FinalText:
                 if not text.shown and "".join(part.delta for part in text.unsent) != whole:
                     text.unsent = [Answer(whole, event.message_id)]
             case Restart():
-                if self._texts.pop(event.message_id, _Text()).shown and event.reason == "retry":
+                self._would_repeat |= self._texts.pop(event.message_id, _Text()).shown
+                if self._would_repeat and event.reason == "retry":
                     raise TurnFailed("answer_broke", "The answer broke off. Please ask again.")
             case _:
+                self._would_repeat &= not isinstance(event, Tool | Code)
                 self._emit(event)
         self._send()
 

@@ -38,7 +38,8 @@ async def generate(
     try:
         async for chunk in model.astream(messages):
             assert isinstance(chunk, AIMessageChunk)
-            finished |= "finish_reason" in chunk.response_metadata
+            # Gateways report a provider's failure in mid-stream as the finish reason "error".
+            finished |= chunk.response_metadata.get("finish_reason", "error") != "error"
             yield chunk
     except APIStatusError as error:
         status = error.status_code

@@ -1,6 +1,5 @@
 """The support agent as a real ReAct graph, over the same order tools as the mock."""
 
-import json
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +14,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.runtime import get_runtime
 from langgraph.types import Command, RetryPolicy, Send, interrupt
 from pydantic import ValidationError
+from pydantic_core import from_json
 
 from upstream_agent.agents.graph.reader import UNPARSEABLE
 from upstream_agent.agents.graph.stream import graph_events
@@ -123,16 +123,20 @@ class SupportAgent:
     async def _call_model(self, state: MessagesState) -> dict[str, Any]:
         prompt = [("system", PROMPT), *state["messages"]]
         first, *rest = [chunk async for chunk in generate(self._model, prompt)]
-        return {"messages": [_strictly_parsed(first + rest)]}
+        used_ids = {it.tool_call_id for it in state["messages"] if isinstance(it, ToolMessage)}
+        return {"messages": [_strictly_parsed(first + rest, used_ids)]}
 
 
-def _strictly_parsed(reply: AIMessageChunk) -> AIMessage:
+def _strictly_parsed(reply: AIMessageChunk, used_ids: set[str]) -> AIMessage:
     """LangChain completes half-written JSON, which could turn order A-1023 into A-10."""
     message = AIMessage(reply.content, id=reply.id, response_metadata=reply.response_metadata)
     for call in reply.tool_call_chunks:
-        name, call_id = call["name"] or "unknown", call["id"] or new_id("call")
+        name, call_id = call["name"] or "unknown", call["id"]
+        if not call_id or call_id in used_ids:  # some servers number each reply's calls from 0
+            call_id = new_id("call")
+        used_ids.add(call_id)
         try:
-            args = json.loads(call["args"] or "{}")
+            args = from_json((call["args"] or "{}").encode())
         except ValueError:
             args = None
         if isinstance(args, dict):

@@ -22,6 +22,7 @@ class Draft:
     _unsent: str = ""
     _reasoning: list[str] = field(default_factory=list)
     _shown: bool = False
+    _withdrawn: bool = False
 
     def add(self, chunk: AIMessageChunk) -> Iterator[Event]:
         self.chunks.append(chunk)
@@ -42,7 +43,9 @@ class Draft:
         return self.whole or self.chunks[0] + self.chunks[1:]
 
     def withdraw(self, reason: Literal["retry", "preamble"]) -> Iterator[Event]:
-        if self._shown:
+        # A client without restarts still shows a withdrawn preamble, which a retry would repeat.
+        if self._shown or (self._withdrawn and reason == "retry"):
+            self._withdrawn = True
             yield Restart(self.id, reason)
         self.answers = self._shown = False
 
@@ -76,5 +79,6 @@ def _reasoning(message: AIMessage) -> list[str]:
         if block["type"] == "reasoning":
             found.append(block.get("reasoning", ""))
         elif block["type"] == "non_standard":  # Anthropic's block, from an unnamed provider
-            found.append(block["value"].get("thinking", ""))
+            thinking = block["value"].get("thinking") or ""  # Mistral's is a list of text blocks
+            found.append(str(AIMessage(thinking).text))
     return found

@@ -1,16 +1,17 @@
 """Reads the items of `astream(stream_mode=["updates", "messages"], subgraphs=True)`."""
 
-import json
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolMessage
+from pydantic_core import from_json
 
 from upstream_agent.agents.graph.draft import Draft
 from upstream_agent.agents.graph.watcher import Generation, Watcher, task_of
 from upstream_agent.calls import Call
+from upstream_agent.encoding import to_json
 from upstream_agent.events import Event, FinishReason, Interrupt, new_id
 
 UNPARSEABLE = "The arguments are not valid JSON."
@@ -47,6 +48,7 @@ class Reader:
         self._calls: dict[str, Call] = {}
         self._interrupts: dict[str, Interrupt] = {}
         self._finish_reason: FinishReason = "stop"
+        self._last_text = ""
 
     def read(self, namespace: tuple[str, ...], mode: str, payload: Any) -> Iterator[Event]:
         for generation in [generation for generation in self._drafts if generation.failed]:
@@ -93,6 +95,8 @@ class Reader:
                 draft.whole = message
 
     def _node_ended(self, task_prefix: str, update: Any) -> Iterator[Event]:
+        for task in [task for task in self._watcher.written if task.startswith(task_prefix)]:
+            yield from self._written(self._watcher.written.pop(task), task)
         ended = [
             generation
             for generation, draft in self._drafts.items()
@@ -111,6 +115,13 @@ class Reader:
         for generation in ended:
             yield from self._settle(generation)
 
+    def _written(self, message: AIMessage, task: str) -> Iterator[Event]:
+        if any(draft.task == task for draft in self._drafts.values()):
+            return  # it wraps the model's reply
+        yield from self._message(message, task)
+        if not any(draft.task == task and draft.answers for draft in self._drafts.values()):
+            self._last_text = str(message.text)  # left out, and must not return as a copy
+
     def _settle(self, generation: Generation) -> Iterator[Event]:
         draft = self._drafts.pop(generation)
         message = draft.merged()
@@ -119,6 +130,10 @@ class Reader:
             Call(call["name"] or "unknown", args, call["id"] or new_id("call"), started=None)
             for call, args in (*requests, *((call, None) for call in message.invalid_tool_calls))
         ]
+        if draft.answers and not calls:
+            if message.text == self._last_text and not (draft.chunks or generation.usage.ended):
+                return  # no model wrote it: a node handed on what had been said
+            self._last_text = str(message.text)
         self._calls |= {call.id: call for call in calls}
         if calls or draft.answers:
             reason = finish_reason(message)
@@ -132,10 +147,13 @@ class Reader:
         )
         if not self._calls and self._finish_reason == "tool_calls":
             self._finish_reason = "stop"
-        output = text = str(message.text)
+        text = str(message.text)
+        if not text and isinstance(message.content, list):
+            text = to_json(message.content)
+        output: Any = text
         if text.startswith(("{", "[")):
             with suppress(ValueError):
-                output = json.loads(text)
+                output = from_json(text.encode())
         result = call.failed(text) if message.status == "error" else call.returned(output)
         return replace(result, observation=text, duration_ms=run.duration_ms if run else None)
 

@@ -35,6 +35,9 @@ def graph_events(
     never shown. Closing the stream cancels the run.
     """
 
+    answer_nodes = {answer_nodes} if isinstance(answer_nodes, str) else answer_nodes
+    skip_nodes = {skip_nodes} if isinstance(skip_nodes, str) else skip_nodes
+
     async def run(emit: Emit) -> None:
         watcher = Watcher()
         reader = Reader(watcher, answer_nodes, skip_nodes)

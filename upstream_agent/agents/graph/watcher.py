@@ -1,14 +1,16 @@
 """What a graph's stream does not say: which model call a chunk is from, and how that call went."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
 from langchain_core.outputs import LLMResult
 from langgraph.errors import GraphBubbleUp
+from langgraph.types import Command
 
 from upstream_agent.agents.meter import Usage
 from upstream_agent.calls import milliseconds
@@ -46,6 +48,8 @@ class Watcher(BaseCallbackHandler):
         self.by_message: dict[str | None, Generation] = {}
         self.tool_runs: dict[str, ToolRun] = {}
         self.tasks_inside_tools: set[str] = set()
+        self.written: dict[str, AIMessage] = {}
+        """By task: a reply that a node wrote as a dict or a pair, which the stream leaves out."""
         self._tools: dict[UUID, ToolRun] = {}
         self._inside_tools: dict[UUID | None, str] = {}  # run -> the task of the outermost tool
         self._nodes: dict[UUID, str] = {}
@@ -81,6 +85,15 @@ class Watcher(BaseCallbackHandler):
         metadata = kw.get("metadata") or {}
         if kw.get("name") == metadata.get("langgraph_node"):
             self._nodes[run_id] = task_of(metadata)
+
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **kw: Any) -> None:
+        if run_id not in self._nodes or run_id in self._inside_tools:
+            return
+        match outputs.update if isinstance(outputs, Command) else outputs:
+            case {"messages": [*_, dict() | tuple() as last] | (dict() as last)}:
+                with suppress(ValueError, NotImplementedError):  # it is no message after all
+                    if isinstance(message := convert_to_messages([last])[0], AIMessage):
+                        self.written[self._nodes[run_id]] = message
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **kw: Any) -> None:
         if not isinstance(error, GraphBubbleUp):  # an interrupt or a handoff is no failure
