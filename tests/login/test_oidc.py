@@ -296,6 +296,14 @@ async def test_refused_or_wrong_refresh_ends_the_login(user, provider, skip_time
     assert provider.token.call_count == 2
 
 
+@pytest.mark.parametrize("code", ["invalid_request", "interaction_required"])  # Dex, Entra
+async def test_other_words_for_a_refused_refresh_end_the_login(user, provider, skip_time, code):
+    await user.sign_in()
+    skip_time(301)
+    provider.token.side_effect = [httpx.Response(400, json={"error": code})]
+    assert (await refusal(user.identify())).status == 401
+
+
 @pytest.mark.parametrize(("extras", "life"), [({"refresh_token": None}, 300), ({}, 86_400)])
 async def test_login_ends_by_itself(user, provider, skip_time, extras, life):
     provider.extras = extras

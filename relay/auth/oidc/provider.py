@@ -23,6 +23,12 @@ from relay.errors import Failure
 
 DEFAULT_TOKEN_LIFE = 300
 _REDISCOVERY_INTERVAL = 3600
+# The standard's word is the first. Dex says invalid_request of a spent refresh token, and Entra
+# interaction_required when the user must sign in again.
+_REFUSALS = {
+    *("invalid_grant", "access_denied", "invalid_request", "invalid_token"),
+    *("interaction_required", "login_required", "consent_required"),
+}
 
 
 class _Client(BaseOAuth2[dict[str, str]]):
@@ -173,7 +179,7 @@ class Provider:
             except (TypeError, ValueError, OverflowError, RecursionError):
                 raise unavailable(f"the provider's answer to {about} is malformed") from None
         cause = f"the provider answered {about} with {status} {code}"
-        if status in (400, 401, 403) and code in ("invalid_grant", "access_denied"):
+        if status in (400, 401, 403) and code in _REFUSALS:
             raise bad_login(cause)
         hint = "; check client_id and client_secret" if code == "invalid_client" else ""
         raise unavailable(cause + hint)
