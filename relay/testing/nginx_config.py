@@ -3,6 +3,7 @@
 import glob
 import re
 import socket
+import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -80,7 +81,10 @@ class LocalConfig:
             raise NginxError(f"{pattern} includes itself")
         names = sorted(glob.glob(pattern, root_dir=self._base)) if "*" in pattern else [pattern]
         for name in names:
-            yield from self._parse(_read(self._base / name), depth)
+            path = self._base / name
+            if not path.exists() and (stock := _stock_folder() / name).exists():
+                path = stock
+            yield from self._parse(_read(path), depth)
 
     def _render(self, statements: list[_Statement]) -> Iterator[str]:
         blocks: list[list[str]] = []
@@ -137,6 +141,14 @@ def _read(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
         raise NginxError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _stock_folder() -> Path:
+    """Where nginx keeps the files that it comes with, such as mime.types and proxy_params."""
+    built = subprocess.run(["nginx", "-V"], capture_output=True, text=True, check=False).stderr
+    paths = dict(re.findall(r"--(prefix|conf-path)=(\S+)", built))
+    prefix = paths.get("prefix", "/usr/local/nginx")
+    return Path(prefix, paths.get("conf-path", "conf/nginx.conf")).parent
 
 
 def _free_port() -> int:

@@ -92,6 +92,12 @@ def test_nginx_runs_a_teams_own_files(start_nginx, lockstep_upstream, tmp_path):
     assert [request.path for request in lockstep_upstream.requests] == ["/api/x", "/bb", "/c"]
 
 
+def test_an_include_is_also_looked_for_among_nginxs_own_files(start_nginx):
+    site = "include mime.types; server { listen 80; return 200; }"
+    nginx = start_nginx(site, "127.0.0.1:1")
+    assert httpx.get(f"{nginx.url}/a.css").headers["Content-Type"] == "text/css"
+
+
 def test_nginx_errors_name_the_cause(start_nginx, lockstep_upstream, tmp_path, monkeypatch):
     config, upstream = tmp_path / "site.conf", lockstep_upstream.url
     with pytest.raises(NginxError, match=r"cannot read .*site\.conf"):
