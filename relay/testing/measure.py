@@ -58,7 +58,7 @@ class Request:
         """A server's text, without control characters or any of this request's secrets."""
         url = httpx.URL(self.url)
         sent = [value for name, value in self.headers.items() if name.lower() not in _NOT_SECRET]
-        query = url.query.decode()
+        query = re.sub(r"(?<![^&])[^&=]*=(?=[^&=])", "", url.query.decode())  # less its names
         words = re.findall(r'[^\s;,&="]{6,}', " ".join([*sent, query, unquote(query)]))
         for secret in sorted({*words, url.password} - {"", "Bearer"}, key=len, reverse=True):
             text = text.replace(secret, "[hidden]")
@@ -114,6 +114,8 @@ class _Recorder:
         client: httpx.AsyncClient,
     ) -> None:
         self._client = client
+        client.event_hooks["response"].append(self._take_location)
+        self._location = ""
         self._request = request
         self._timeline = timeline
         self._watch = watch
@@ -170,6 +172,10 @@ class _Recorder:
             self._timeline.connect_time += self._now()
             self._timeline.started = self._zero = self._last_tick = time.monotonic()
 
+    async def _take_location(self, response: httpx.Response) -> None:
+        """httpx parses it even when it will not follow it, and fails on some."""
+        self._location = response.headers.pop("location", "")
+
     def _build(self) -> httpx.Request:
         request = self._request
         built = self._client.build_request(
@@ -225,8 +231,8 @@ class _Recorder:
     def _explain_answer(self, response: httpx.Response) -> str:
         status = response.status_code
         answer = f"It answered {status} {httpx.codes.get_reason_phrase(status)}".rstrip()
-        if response.has_redirect_location:
-            target = re.sub(r"[?#;].*|(?<=//)[^/]*@", "", response.headers["location"])
+        if response.is_redirect and self._location:
+            target = re.sub(r"[?#;].*|(?<=//)[^/]*@", "", self._location)
             return (
                 f"{answer}, to {self._request.safe(target)}. Redirects are not followed, so that "
                 "credentials stay where they were sent: if that is the stream, give that URL."

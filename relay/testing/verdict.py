@@ -60,7 +60,12 @@ def judge(timeline: Timeline, inner: Timeline | None = None) -> Finding:
     in_dumps = sum(map(len, dumps)) >= 0.75 * len(arrivals)
     if in_dumps and arrivals[-1].at >= _FAST + slack and (fault := _buffered(timeline, dumps)):
         return fault
-    if arrivals[-1].at - arrivals[0].at < _SPREAD + timeline.stall:
+    wait, spread = arrivals[0].at, arrivals[-1].at - arrivals[0].at
+    # Its length was known, so the whole body existed: any spread is only the download.
+    downloaded = "content-length" in timeline.headers and spread < wait / 4
+    if downloaded and wait >= _FAST + slack and len(timeline.frames) >= _SHORT:
+        return _all_at_once(arrivals)
+    if spread < _SPREAD + timeline.stall:
         return Finding(
             Verdict.UNKNOWN,
             "The answer was too fast or too short to judge: ask for a longer one.",
@@ -100,13 +105,8 @@ def judge_probe(timeline: Timeline, script: Script) -> Finding:
         return Finding(Verdict.HELD, f"{span} all came together, at {frames[0].at:.1f} s.")
     if not in_batches:
         return Finding(Verdict.BATCHED, "Each frame was held until the next one was sent.")
-    if _came_with_headers(timeline) and merged == sorted(merged, reverse=True):
-        return Finding(
-            Verdict.HEADERS_HELD,
-            f"The headers and the first {sum(merged) + 1} frames were held for "
-            f"{frames[0].at:.1f} s. The rest came on time.",
-        )
-    return Finding(Verdict.BATCHED, f"{span} came in {sent - sum(merged)} batches.")
+    batched = Finding(Verdict.BATCHED, f"{span} came in {sent - sum(merged)} batches.")
+    return _held_at_first(timeline, merged) or batched
 
 
 def judge_cut(timeline: Timeline) -> Finding:
@@ -195,10 +195,7 @@ def _buffered(timeline: Timeline, dumps: list[list[Frame]]) -> Finding | None:
     arrivals = timeline.arrivals
     ended_with_them = timeline.ended_at - arrivals[-1].at < _FAST
     if len(dumps[0]) == len(arrivals) >= _SHORT and ended_with_them:
-        return Finding(
-            Verdict.HELD,
-            f"Nothing for {arrivals[0].at:.1f} s, and then all {len(arrivals)} frames at once.",
-        )
+        return _all_at_once(arrivals)
     if len(dumps) > 1 or any(map(_torn, arrivals)):
         return Finding(
             Verdict.BATCHED,
@@ -206,6 +203,24 @@ def _buffered(timeline: Timeline, dumps: list[list[Frame]]) -> Finding | None:
             "with silence between.",
         )
     return None
+
+
+def _all_at_once(arrivals: list[Frame]) -> Finding:
+    return Finding(
+        Verdict.HELD,
+        f"Nothing for {arrivals[0].at:.1f} s, and then all {len(arrivals)} frames at once.",
+    )
+
+
+def _held_at_first(timeline: Timeline, merged: list[bool]) -> Finding | None:
+    """`merged` says of each gap whether its two frames came together."""
+    if not _came_with_headers(timeline) or merged[-1] or merged != sorted(merged, reverse=True):
+        return None
+    return Finding(
+        Verdict.HEADERS_HELD,
+        f"The headers and the first {sum(merged) + 1} frames were held for "
+        f"{timeline.arrivals[0].at:.1f} s. The rest came on time.",
+    )
 
 
 def _held_since(inner: Timeline, timeline: Timeline) -> Finding | None:
@@ -220,19 +235,21 @@ def _held_since(inner: Timeline, timeline: Timeline) -> Finding | None:
                 f"No frame in {timeline.ended_at:.1f} s; the hop before gave {len(before)}.",
             )
         return None
-    bursts = len(_bursts(frames))
-    if len(frames) < 2 or frames[0].at - before[0].at < _PAUSE + timeline.stall:
+    lags = [frame.at - earlier.at for earlier, frame in zip(before, frames, strict=False)]
+    if len(frames) < 2 or max(lags[0], statistics.median(lags)) < _PAUSE + timeline.stall:
         return None
-    together = sum(gap < _TOGETHER for gap in gaps_between(frames)) / len(frames)
+    # Emptying a buffer takes a little time, but far less than the source took.
+    close = min(max(statistics.median(gaps_between(before)) / 10, _TOGETHER), _PAUSE / 10)
+    merged = [gap < close for gap in gaps_between(frames)]
     together_before = sum(gap < _PAUSE / 10 for gap in gaps_between(before)) / len(before)
-    if frames[-1].at < _FAST or together - together_before < 0.45:
+    if frames[-1].at < _FAST or sum(merged) / len(frames) - together_before < 0.45:
         return None
-    whole = bursts == 1 and timeline.ending is Ending.COMPLETE
-    return Finding(
-        Verdict.HELD if whole else Verdict.BATCHED,
-        f"{len(frames)} frames, spread out at the hop before, came "
-        f"{'at once' if bursts == 1 else f'in {bursts} bursts'}, from {frames[0].at:.1f} s.",
-    )
+    came = f"{len(frames)} frames, spread out at the hop before, came"
+    if frames[-1].at - frames[0].at < (before[-1].at - before[0].at) / 5:
+        verdict = Verdict.HELD if timeline.ending is Ending.COMPLETE else Verdict.BATCHED
+        return Finding(verdict, f"{came} at once, at {frames[0].at:.1f} s.")
+    batched = Finding(Verdict.BATCHED, f"{came} in {len(frames) - sum(merged)} batches.")
+    return _held_at_first(timeline, merged) or batched
 
 
 def _came_with_headers(timeline: Timeline) -> bool:
@@ -254,9 +271,13 @@ def _headers_held(timeline: Timeline, inner: Timeline | None, slack: float) -> F
 
 
 def _streams(timeline: Timeline) -> Finding:
-    reason = "The frames came one by one."
+    grouped = statistics.median_low(gaps_between(timeline.arrivals)) < _TOGETHER
+    came = "The frames came " + (
+        "in groups, as they may have been sent" if grouped else "one by one"
+    )
+    reason = f"{came}."
     if timeline.ending is Ending.SAMPLED:
-        reason = f"The frames came one by one, for the {timeline.ended_at:.1f} s sampled."
+        reason = f"{came}, for the {timeline.ended_at:.1f} s sampled."
     if (timeline.headers_at or 0) >= _PAUSE and _came_with_headers(timeline):
         reason += " The headers came only with the first."
     return Finding(Verdict.STREAMS, reason)

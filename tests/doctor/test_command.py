@@ -93,6 +93,7 @@ async def test_what_is_not_a_stream_is_explained_without_secrets(doctor):
             ),
             "/page": web.Response(text=SECRET, content_type="text/html", headers=echo),
             "/moved": web.Response(status=307, headers={"Location": f"/elsewhere?code={SECRET}"}),
+            "/app": web.Response(status=302, headers={"Location": f"myapp:in?code={SECRET}"}),
         }[request.path]
 
     with socket.socket() as unheard:
@@ -102,6 +103,7 @@ async def test_what_is_not_a_stream_is_explained_without_secrets(doctor):
                 f"{url}/login": "401 Unauthorized. Send the login",
                 f"{url}/page?key={SECRET}": "text/html; charset=utf-8, which is not a stream",
                 f"{url}/moved": "to /elsewhere. Redirects are not followed",
+                f"{url}/app": "to myapp:in. Redirects are not followed",
                 f"http://me:{SECRET}@127.0.0.1:{unheard.getsockname()[1]}": "nothing is listening",
             }
             for target, explanation in explanations.items():
@@ -125,6 +127,9 @@ async def test_what_is_not_a_stream_is_explained_without_secrets(doctor):
         (["--hop-header", "2", "A: b"], "1 to 1"),
         (["--check-cut"], "need --probe"),
         (["--probe", "--check-silence", "901"], "at most 900"),
+        ([f"-sume:{SECRET}"], "see --help"),
+        ([f'--json={{"key": "{SECRET}"}}'], "argument --json"),
+        (["-X", "HEAD"], "no body"),
         (["-m", "nan"], "--max-time"),
         (["-X", "GET /"], "-X takes a method"),
     ],

@@ -10,6 +10,7 @@ import pytest
 from relay.testing import assert_streams_async
 from relay.testing.measure import Request
 from relay.testing.nginx import shipped_config
+from relay.tools.doctor import report
 from relay.tools.doctor.command import main
 from relay.tools.doctor.examine import Plan, examine
 from relay.tools.doctor.fixes import fixes
@@ -126,6 +127,14 @@ async def test_a_silence_outlasts_a_timeout_only_with_heartbeats(relay, start_ng
     assert "proxy_read_timeout" in fixes(bare.deciding, bare.hops[0])[0].setting
     assert beating.exit_code == 0
     assert "with heartbeats" in beating.hops[0].results[1].finding.reason
+
+
+async def test_a_good_probe_says_whether_the_agent_was_tested(relay, serve):
+    agent = await serve(hops.source(hops.paced(4)))
+    alone, with_agent = await asyncio.gather(probe(relay.url), probe(agent, relay.url))
+    assert "Verdict: streams. The agent was not called" in report.conclusion(alone)
+    assert "agent was not called" in json.loads(report.as_json(alone))["reason"]
+    assert report.conclusion(with_agent).endswith("Verdict: streams.")
 
 
 def test_a_probe_needs_a_login_and_a_value_in_bounds(relay, capsys):

@@ -61,6 +61,40 @@ def test_headers_are_held_only_for_as_long_as_the_hop_before_sent_them_early():
     assert judge(outer, timeline_of([0.5, 1.5, 2.5])).verdict is Verdict.STREAMS
 
 
+@pytest.mark.parametrize(
+    ("times", "verdict"),
+    [
+        ([0.2] + [2] * 9, Verdict.BATCHED),  # only the first frame gets out
+        ([2 + 0.003 * n for n in range(10)], Verdict.HELD),  # collected, then written one by one
+        ([1.5] * 7 + [1.6, 1.8, 2], Verdict.HEADERS_HELD),
+        ([1 + 0.05 * n for n in range(10)], Verdict.STREAMS),  # another run, at another pace
+    ],
+)
+def test_a_hop_is_compared_with_the_one_before(times, verdict):
+    inner = timeline_of([0.2 * n for n in range(1, 11)])
+    assert judge(timeline_of(times, headers_at=times[0]), inner).verdict is verdict
+
+
+def test_a_late_answer_with_a_length_was_held_even_if_it_takes_a_while_to_read():
+    def verdict(first, gap):
+        times = [first + gap * n for n in range(10)]
+        return judge(timeline_of(times, headers_at=first, headers={"content-length": "9"})).verdict
+
+    assert (verdict(1.2, 0.02), verdict(1.2, 0.2)) == (Verdict.HELD, Verdict.STREAMS)
+    assert verdict(0.3, 0.002) is Verdict.UNKNOWN
+
+
+def test_small_groups_stream_but_are_not_said_to_come_one_by_one():
+    finding = judge(timeline_of([0.5 * (1 + n // 3) for n in range(9)]))
+    assert (finding.verdict, "in groups" in finding.reason) == (Verdict.STREAMS, True)
+
+
+def test_a_querys_values_are_secret_and_its_names_are_not():
+    request = Request("http://app.test/?stream=true&key=hunter%32&bare-t0ken&YmFzZTY0==")
+    shown = request.safe("text/event-stream hunter2 hunter%32 bare-t0ken YmFzZTY0")
+    assert shown == "text/event-stream" + " [hidden]" * 4
+
+
 def test_a_slow_login_moves_the_probe_but_does_not_spoil_it():
     script = probe.script("1")
     late = timeline_of(

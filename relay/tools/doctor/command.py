@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from relay.probe import MAX_SILENCE
 
@@ -31,6 +31,12 @@ exit status: 0 streams, 1 faulty, 2 could not tell
 
 class _UsageError(Exception):
     pass
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        unquoted = re.split("['\"]", message)[0].rstrip(": ")  # argparse quotes the argument
+        raise _UsageError(f"{unquoted}; see --help")
 
 
 def main(argv: list[str]) -> int:
@@ -59,7 +65,7 @@ def main(argv: list[str]) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="relay doctor",
         usage="%(prog)s [options] URL [URL ...]",
         description="Show when a stream's frames arrive, and name the hop that spoils it.",
@@ -123,6 +129,8 @@ def _check_options(options: argparse.Namespace, unknown: list[str]) -> None:
         raise _UsageError("--check-cut and --check-silence need --probe")
     if options.request is not None and not re.fullmatch(_TOKEN, options.request, re.ASCII):
         raise _UsageError("-X takes a method, such as POST")
+    if (options.request or "").upper() == "HEAD":
+        raise _UsageError("an answer to HEAD has no body; use the method that the browser does")
     numbers = [str(number) for number in range(1, len(options.urls) + 1)]
     if any(number not in numbers for number, _ in options.hop_header):
         raise _UsageError(f"--hop-header takes a URL's number, 1 to {numbers[-1]}, then a header")

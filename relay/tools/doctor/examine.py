@@ -49,6 +49,13 @@ class Diagnosis:
     def exit_code(self) -> int:
         return (1, 2, 0)[_rank(self.deciding.verdict)]
 
+    @property
+    def caveat(self) -> str:
+        """What a clean result leaves untested."""
+        if self.exit_code or any(hop.results[0].check is Check.STREAM for hop in self.hops):
+            return ""
+        return " The agent was not called: to test it too, leave out --probe."
+
     def inside(self, hop: Hop) -> Hop | None:
         return self.hops[hop.number - 2] if hop.number > 1 else None
 

@@ -56,7 +56,8 @@ def conclusion(diagnosis: Diagnosis) -> str:
     lines = _header_changes(diagnosis)
     if not hop.verdict.faulty:
         unsure = hop.verdict is Verdict.UNKNOWN and len(diagnosis.hops) > 1
-        lines.append(f"Verdict: {hop.verdict}{f', at hop {hop.number}' if unsure else ''}.")
+        where = f", at hop {hop.number}" if unsure else ""
+        lines.append(f"Verdict: {hop.verdict}{where}.{diagnosis.caveat}")
         return "\n".join(lines)
 
     lines.append(f"Verdict: {hop.verdict}. {_blame(diagnosis)}")
@@ -72,7 +73,7 @@ def as_json(diagnosis: Diagnosis) -> str:
     inner, faulty = diagnosis.inside(hop), hop.verdict.faulty
     report = {
         "verdict": hop.verdict,
-        "reason": hop.worst.finding.reason,
+        "reason": hop.worst.finding.reason + diagnosis.caveat,
         "faulty_hop": hop.number if faulty else None,
         "faulty_url": hop.request.public_url if faulty else None,
         "evidence": evidence(hop, inner) if faulty else [],
