@@ -1,6 +1,7 @@
 """Upstreams and clients that break, leave, stall or take their time."""
 
 import random
+import signal
 import time
 from contextlib import suppress
 
@@ -51,11 +52,13 @@ def test_bytes_that_arrive_with_the_fault_are_delivered(client, upstream):
 
 
 @pytest.mark.parametrize("lines", [["Content-Length: 10"], []])
-def test_a_reset_cuts_other_framings_too(client, upstream, lines):
+def test_a_reset_cuts_other_framings_too(client, relay, upstream, lines):
     client.ask()
     served = upstream.request()
+    relay.process.send_signal(signal.SIGSTOP)  # so that it finds the bytes and the reset together
     served.send(message("HTTP/1.1 200 OK", *lines, body=b"half"))
     served.reset()
+    relay.process.send_signal(signal.SIGCONT)
     assert client.read_head().until_cut() == b"half"
 
 
@@ -241,8 +244,9 @@ def test_an_upstream_that_refuses_an_upload_is_heard(client, upstream, threads, 
     assert (client.read_head().status, client.whole()) == (413, b"no")
 
 
-def test_a_connection_with_an_unfinished_upload_is_not_reused(client, upstream):
+def test_a_connection_with_an_unfinished_upload_is_not_reused(connect, relay, client, upstream):
     client.ask("/bff/x", "Content-Length: 10", method="POST")
     served = upstream.request().respond(status="403 Forbidden")
     assert client.read_head().status == 403
+    connect(relay).ask()
     assert served.until_cut() == b""

@@ -2,6 +2,7 @@
 
 import gzip
 import random
+import socket
 import time
 from contextlib import closing
 from itertools import pairwise
@@ -184,15 +185,17 @@ def test_the_response_streams_while_the_upload_goes_on(client, upstream):
 
 
 def test_a_slow_reader_gets_everything(client, upstream, outcome, threads):
-    body = random.Random(2).randbytes(24 * 2**20)
+    body = random.Random(2).randbytes(4 * 2**20)
+    client.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**15)
     client.ask("/patient/x")
     threads.submit(upstream.request().respond, body=body)
     client.read_head()
-    # Well over each timeout in all, at a pace that keeps the relay's buffers full.
-    for start in range(0, 2**21, 2**17):
-        client.expect(body[start : start + 2**17])
+    # So slowly that the relay stays blocked for longer than any timeout.
+    for start in range(0, 2**18, 2**14):
+        client.expect(body[start : start + 2**14])
         time.sleep(0.1)
-    assert client.whole() == body[2**21 :]
+    client.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**20)
+    assert client.whole() == body[2**18 :]
     assert outcome(client) == "completed"
 
 
