@@ -109,7 +109,7 @@ class Pipeline:
         process, user, run, slot = self._process, None, None, None
         fields = route.filter.apply(request.raw_headers)
 
-        if not route.public:
+        if not route.public or fields.probe:
             response.identity = user = await self.logins.identify(request)
             if route.restricted:
                 authorize(user, route.settings)
@@ -130,7 +130,7 @@ class Pipeline:
 
         async with run or _NO_RUN:
             try:
-                if user and fields.probe:
+                if fields.probe:
                     return await play_probe(fields.probe, response)
                 if run:
                     await run.register()

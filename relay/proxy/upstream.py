@@ -304,7 +304,7 @@ class UpstreamConnection(asyncio.Protocol):
 
     def eof_received(self) -> None:
         self._pool.pop(self, None)
-        # libuv reports a reset that comes right behind data as a plain end.
+        # uvloop 0.22 reports a reset that comes right behind data as a plain end.
         if self._until_close and self._done and not was_reset(self._tcp):
             self._finish()
         self.fail(Failure.of(Outcome.UPSTREAM_BROKE, "closed early"))

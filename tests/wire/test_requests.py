@@ -278,3 +278,10 @@ def test_the_log_line_holds_no_credential_query_or_body(client, relay, upstream)
     assert (line["route"], line["path"], line["status"], line["bytes"]) == ("bff", "/bff/x", 200, 6)
     assert "SECRET" not in json.dumps(line)
     assert "eyJ" not in relay.output()
+
+
+def test_a_probe_needs_a_login_even_on_a_public_route(client, upstream):
+    probe = "Relay-Probe: frames=2, interval=0"
+    assert client.ask("/page/", probe, login=False).problem() == (401, "unauthenticated")
+    assert client.ask("/page/", probe).read_head().whole().count(b'"type":"probe"') == 2
+    assert not upstream.was_called()
