@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from http.client import HTTPConnection
 from itertools import cycle
 from math import ceil
-from statistics import fmean
+from statistics import fmean, median
 from time import perf_counter, sleep
 from typing import Literal, Protocol
 
@@ -48,11 +48,12 @@ class Workload(Protocol):
     def run(self, lab: Lab, setup: Setup) -> Turns: ...
 
 
-class _CpuMeter:
-    """Servers' CPU time for each item done, over the slices."""
+class _Meter:
+    """Servers' CPU time for each item done, and the items' delays, over the slices."""
 
     def __init__(self, servers: dict[str, Server], done: list[float]) -> None:
-        self.delays: list[float] = []
+        self.items = 0
+        self._p99s: list[float] = []
         self._servers, self._done = servers, done
         self._slices: dict[str, list[float]] = {name: [] for name in servers}
 
@@ -65,12 +66,14 @@ class _CpuMeter:
             raise Failed("nothing arrived")
         for name, server in self._servers.items():
             self._slices[name].append((server.cpu_seconds() - before[name]) * 1e6 / len(self._done))
-        self.delays += self._done
+        self.items += len(self._done)
+        self._p99s.append(_p99_ms(self._done))
 
     def figures(self) -> Figures:
         # The mean, so that work which comes in bursts, such as garbage collection, counts.
         cpu = {name: fmean(slices) for name, slices in self._slices.items()}
-        return cpu | {"p99_ms": _p99_ms(self.delays)}
+        # The median, since one stall of the whole machine would decide a whole round's p99.
+        return cpu | {"p99_ms": median(self._p99s), "worst_slice_p99_ms": max(self._p99s)}
 
 
 def _slices(lab: Lab) -> range:
@@ -133,7 +136,7 @@ class Frames:
         traffic.pace(rate, WARM_UP_SECONDS)
         traffic.settle()
         warm_kib = servers["cpu_us"].resident_kib()
-        meter = _CpuMeter(servers, traffic.delays)
+        meter = _Meter(servers, traffic.delays)
         for _ in _slices(lab):
             yield
             traffic.pace(rate, LEAD_IN_SECONDS)
@@ -176,12 +179,12 @@ class Starts:
             warm_up = max(WARM_UP_STARTS, self.users if self.repeat else 0)
             traffic.run_until(lambda: len(done) >= warm_up)
             left = float("inf") if self.repeat else self.users - len(done)
-            meter = _CpuMeter({"cpu_us": proxy}, done)
+            meter = _Meter({"cpu_us": proxy}, done)
             for _ in _slices(lab):
                 yield
                 with meter.slice():
-                    _start_for_a_slice(traffic, left - len(meter.delays))
-                if len(meter.delays) == left:
+                    _start_for_a_slice(traffic, left - meter.items)
+                if meter.items == left:
                     break
         # What a whole core would manage, so that the generator's own speed is not the limit.
         return meter.figures() | {"starts_per_s": 1e6 / meter.figures()["cpu_us"]}
