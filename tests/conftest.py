@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.processes import RedisServer, program
+from tests.support.processes import RedisServer, chromium_options
 from tests.support.relay import Relay
 from tests.support.wire import Client, Upstream
 
@@ -82,10 +82,7 @@ async def browser():
     """Headless Chromium, through Playwright's async API."""
     from playwright.async_api import async_playwright
 
-    quiet = ["background-networking", "component-update", "sync", "quic", "gpu"]
     async with async_playwright() as playwright:
-        chromium = await playwright.chromium.launch(
-            executable_path=program("chromium"), args=[f"--disable-{each}" for each in quiet]
-        )
+        chromium = await playwright.chromium.launch(**chromium_options())
         yield chromium
         await chromium.close()

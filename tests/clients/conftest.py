@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.demo import Demo, Stage
-from tests.support.processes import PATIENCE, program
+from tests.support.processes import PATIENCE, chromium_options
 from tests.support.relay import user_token
 
 
@@ -26,11 +26,11 @@ def stage(tmp_path_factory, demo):
 def chromium():
     """Through the blocking API, since these tests take turns with blocking sockets."""
     expect.set_options(timeout=PATIENCE * 1000)
-    quiet = ["background-networking", "component-update", "sync", "quic", "gpu"]
-    with sync_playwright() as playwright:
-        flags = [f"--disable-{each}" for each in quiet]
-        with playwright.chromium.launch(executable_path=program("chromium"), args=flags) as browser:
-            yield browser
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(**chromium_options()) as browser,
+    ):
+        yield browser
 
 
 @pytest.fixture

@@ -60,6 +60,12 @@ def program(name):
     return path
 
 
+def chromium_options():
+    """For Playwright's `launch`: the browser on PATH, kept off the network."""
+    quiet = ["background-networking", "component-update", "sync", "quic", "gpu"]
+    return {"executable_path": program("chromium"), "args": [f"--disable-{each}" for each in quiet]}
+
+
 class RedisServer:
     """Keeps nothing on disk, so a restart forgets everything."""
 
