@@ -96,6 +96,8 @@ def judge_probe(timeline: Timeline, script: Script) -> Finding:
         frames[-1].at - frame.at < (sent - number - 0.7) * interval
         for number, frame in enumerate(frames[:-1], 1)
     )
+    # A busy relay stretches the probe, which hides that. The two ends still show it.
+    trailing |= merged[-1] and frames[0].at - (timeline.headers_at or 0) > 1.7 * interval
     if not in_batches and not trailing:
         return _streams(timeline)
     if timeline.stall > max(1, sum(merged)) * interval / 2:

@@ -103,6 +103,14 @@ def test_a_slow_login_moves_the_probe_but_does_not_spoil_it():
     assert judge_probe(late, script).verdict is Verdict.STREAMS
 
 
+def test_frames_held_one_behind_show_in_a_probe_that_a_busy_relay_stretched():
+    script = probe.script("1")
+    sent = [0.15 + 0.16 * n for n in range(10)]
+    data = [frame for _, frame in script.steps]
+    assert judge_probe(timeline_of(sent, data), script).verdict is Verdict.STREAMS
+    assert judge_probe(timeline_of([*sent[1:], sent[-1]], data), script).verdict is Verdict.BATCHED
+
+
 def test_the_probes_script():
     script = probe.script("frames=3, interval=0.5,size=4096, silence=900, cut=1")
     assert [(wait, len(data)) for wait, data in script.steps] == [
