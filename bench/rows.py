@@ -38,6 +38,7 @@ HEARTBEAT, RESUME, REDIS = Setup(heartbeat=True), Setup(resume=True), Setup(resu
 HTTPS = Setup(tls=True)
 
 FEW, MANY, IDLE = Frames(200, 50), Frames(1000, 50), Frames(5000, 1)
+STEADY = Frames(1000, 50, unbroken=True)
 FRAMES_4K, FRAMES_64K = Frames(200, 50, 4096), Frames(40, 50, 65536)
 KNOWN, NEW = Starts(), Starts(8000, repeat=False)
 SIGNED_IN = Starts(100)
@@ -83,9 +84,9 @@ ROWS = (
     Row("redis-followers", "p99 delay, 1,000 followers on another replica", "p99_ms",
         Trial(Frames(1000, 5, followed=True), REDIS), at_most=50),
     Row("delay-oauth2-proxy", "p99 delay, 1,000 streams, to oauth2-proxy's", "p99_ms",
-        Trial(MANY, RELAY), Trial(MANY, OAUTH2_PROXY), at_most=0.5, beside=_peers(MANY)),
+        Trial(STEADY, RELAY), Trial(STEADY, OAUTH2_PROXY), at_most=0.5, beside=_peers(STEADY)),
     Row("delay-caddy", "p99 delay, 1,000 streams, to Caddy's", "p99_ms",
-        Trial(MANY, RELAY), Trial(MANY, Setup("caddy")), at_most=0.5),
+        Trial(STEADY, RELAY), Trial(STEADY, Setup("caddy")), at_most=0.5),
     Row("starts-known", "Stream starts, known tokens", "starts_per_s",
         Trial(KNOWN, RELAY), Trial(KNOWN, OAUTH2_PROXY), at_least=2.0),
     Row("starts-new", "Stream starts, every token new", "starts_per_s",

@@ -92,11 +92,12 @@ class Frames:
     rate: int
     size: int = 100
     length: int = 0  # frames that each stream has carried before the measurement
+    unbroken: bool = False  # no turns: each restart of the load would show in the delay
     followed: bool = False  # timed at a follower on a second replica
 
     @property
     def rivalry(self) -> str | None:
-        alone = self.followed or self.streams > MOST_STREAMS_WITH_RIVALS
+        alone = self.unbroken or self.followed or self.streams > MOST_STREAMS_WITH_RIVALS
         return None if alone else f"{self.streams} {self.rate} {self.size}"
 
     def __str__(self) -> str:

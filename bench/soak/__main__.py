@@ -36,7 +36,8 @@ MEMORY_CAP = 512 * 2**20
 MOST_SECONDS = 1200
 SETTLE_SECONDS = 45
 # The caches of tokens and header names may hold a little more or less.
-BLOCKS_ALLOWED = 1.03
+ALLOWED = {"memory blocks": 1.03, "resident MiB": 1.5}  # and what stays is scattered over pages
+OWN_FAULTS = {"internal", "library", "store_failed"}
 
 SETTINGS = """
 [server]
@@ -118,6 +119,7 @@ class Soak:
             "streams": total("relay_open_streams"),
             "slots and runs in Redis": len(self._store.keys()),
             "memory blocks": total("relay_memory_blocks"),
+            "resident MiB": self.relay.resident_kib() >> 10,
         }
 
     async def settled(self, start: dict[str, int]) -> dict[str, int]:
@@ -163,15 +165,14 @@ class Soak:
 
 
 def grown(start: dict[str, int], now: dict[str, int]) -> list[str]:
-    allowed = {"memory blocks": BLOCKS_ALLOWED}
-    return [name for name in start if now[name] > start[name] * allowed.get(name, 1)]
+    return [name for name in start if now[name] > start[name] * ALLOWED.get(name, 1)]
 
 
 async def run(soak: Soak, streams: int, requests: int) -> None:
     idle = await soak.holdings()
     await soak.load(0, 3 * USERS, faults=False)  # fills the caches, and imports what is lazy
-    start = await soak.settled(idle | {"memory blocks": sys.maxsize})
-    start_kib, started_at = soak.relay.resident_kib(), monotonic()
+    start = await soak.settled(idle | dict.fromkeys(ALLOWED, sys.maxsize))
+    started_at = monotonic()
     async with asyncio.timeout(MOST_SECONDS):
         clients = await soak.load(streams, requests, faults=True)
     print(f"\n{clients.requests} requests in {monotonic() - started_at:.0f} s")
@@ -183,17 +184,8 @@ async def run(soak: Soak, streams: int, requests: int) -> None:
     print("The relay logged:", dict(logged.most_common()))
     for name in start:
         print(f"{name:>24}: {start[name]} at the start, {end[name]} at the end")
-    resident = (start_kib, soak.relay.peak_kib(), soak.relay.resident_kib())
-    print(
-        "{:>24}: {} at the start, {} at most, {} at the end".format(
-            "resident MiB", *(kib >> 10 for kib in resident)
-        )
-    )
-    if faults := [
-        line
-        for line in lines
-        if {line.get("outcome"), line["event"]} & {"internal", "library", "store_failed"}
-    ]:
+    print(f"{'peak MiB':>24}: {soak.relay.peak_kib() >> 10}")
+    if faults := [line for line in lines if {line.get("outcome"), line["event"]} & OWN_FAULTS]:
         raise Failed(f"the relay logged {len(faults)} faults of its own, such as {faults[0]}")
     if leaks := grown(start, end):
         raise Failed(f"these did not return to their start: {', '.join(leaks)}")
